@@ -1,0 +1,1 @@
+"""Compact records of nodes, pods and groups, and the snapshot that holds them."""

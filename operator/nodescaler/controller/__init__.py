@@ -1,0 +1,1 @@
+"""The operator: Kopf handlers and timers, the reconciler, and actuation."""

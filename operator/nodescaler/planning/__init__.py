@@ -1,0 +1,1 @@
+"""A snapshot in, a plan with its reasons out. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""One small protocol for growing and shrinking groups of machines, and one module per provider."""
