@@ -1,0 +1,212 @@
+"""NodeGroup: a set of alike machines that a provider can grow and shrink."""
+
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from nodescaler.api.base import (
+    Condition,
+    Count,
+    Duration,
+    Instant,
+    Metadata,
+    Model,
+    NodeCounts,
+    Price,
+    Resources,
+    rules,
+)
+from nodescaler.api.providers import ProviderSpec
+from nodescaler.api.schedule import Window
+
+PLURAL = "nodegroups"
+_MIN_ABOVE_MAX = "minSize must not be above maxSize"
+
+
+class TaintSpec(Model):
+    """A node taint."""
+
+    key: str = Field(min_length=1)
+    """The taint's key."""
+    value: str = ""
+    """The taint's value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
+    """What it does to pods that do not tolerate it."""
+
+
+class TemplateSpec(Model):
+    """The group's next node."""
+
+    capacity: Resources = Field(default_factory=dict)
+    """The machine's size. Limits count this."""
+    allocatable: Resources = Field(default_factory=dict)
+    """What pods can use of it."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The node's labels."""
+    taints: list[TaintSpec] | None = None
+    """The node's lasting taints. If set, even to an empty list, it replaces the provider's."""
+    startup_taints: list[TaintSpec] = Field(default_factory=list)
+    """Taints that go away once the node has started, matched by key. The common ones are known already."""
+    volume_limits: dict[str, Count] = Field(default_factory=dict)
+    """The most volumes that one node attaches, by CSI driver."""
+    local_storage: Resources = Field(default_factory=dict)
+    """What a new node can provision, by StorageClass, for drivers that publish their capacity per node."""
+
+
+class Schedule(Window):
+    """A minimum size for set hours."""
+
+    min_size: Count
+    """The group's minimum while the window is open."""
+    lead_time: Duration | None = None
+    """How long before the start the nodes are ordered. The provision timeout if unset."""
+
+
+class GroupSettings(Model):
+    """All of a NodeGroup's spec but its provider."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize", _MIN_ABOVE_MAX)
+        )
+    )
+
+    min_size: Count | None = None
+    """The fewest machines. The provider's own minimum, or 0, if unset."""
+    max_size: Count | None = None
+    """The most machines. The provider's own maximum if unset."""
+    price_per_hour: Price | None = None
+    """The price of one machine. If unset, the provider's price, or else an estimate from the machine's size."""
+    priority: int = Field(0, ge=-(2**31), lt=2**31)
+    """Groups of higher priority are tried first; cost decides among equals."""
+    policy: str = Field("default", min_length=1, max_length=253)
+    """The AutoscalerPolicy that governs this group."""
+    provision_timeout: Duration = 900.0
+    """How long a machine may take from its order to a ready node."""
+    template: TemplateSpec = TemplateSpec()
+    """The group's next node. What is declared here wins over the provider and over live nodes."""
+    schedules: list[Schedule] = Field(default_factory=list, max_length=32)
+    """Minimum sizes for set hours."""
+
+    @model_validator(mode="after")
+    def _min_within_max(self) -> Self:
+        if self.min_size is not None and self.max_size is not None and self.min_size > self.max_size:
+            raise ValueError(_MIN_ABOVE_MAX)
+        return self
+
+
+class NodeGroupSpec(GroupSettings):
+    """The machines, and the bounds within which they are scaled."""
+
+    provider: ProviderSpec
+    """Where the machines come from. Set exactly one; it cannot be changed later."""
+
+
+class Order(Model):
+    """An increase, saved before the provider is called so that it is never sent twice."""
+
+    id: str
+    """Names the order in the log."""
+    from_size: int = Field(alias="from")
+    """The target before the order."""
+    to_size: int = Field(alias="to")
+    """The target that was asked for."""
+    time: Instant
+    """When it was placed."""
+
+
+class Backoff(Model):
+    """A pause in ordering after a failure."""
+
+    until: Instant
+    """When the group may be tried again."""
+    failed_at: Instant
+    """When it last failed."""
+    duration: Duration
+    """The length of this pause. It doubles with each failure."""
+    reason: str
+    """The kind of failure."""
+    message: str = ""
+    """What the provider said."""
+
+
+class Delivered(Model):
+    """How the last node that was ordered differed from the template."""
+
+    node: str
+    """That node's name."""
+    allocatable: Resources = Field(default_factory=dict)
+    """Resources of which it had less."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Labels for which it had another value."""
+    missing_labels: list[str] = Field(default_factory=list)
+    """Labels that it lacked."""
+    taints: list[TaintSpec] = Field(default_factory=list)
+    """Taints that the template does not have."""
+
+
+class Learned(Model):
+    """What the group's nodes have shown. It is dropped when the group's template changes."""
+
+    fingerprint: str
+    """Identifies the declared and the provider's template that this was learned under."""
+    since: Instant | None = None
+    """When the template last changed. Older nodes teach nothing."""
+    template: TemplateSpec | None = None
+    """What healthy nodes have shown."""
+    static_pods: list[Resources] = Field(default_factory=list)
+    """The requests of the static pods on such a node."""
+    delivered: Delivered | None = None
+    """How the last node that was ordered differed from the template. No node is bought for a pod that it failed."""
+
+
+class GroupMemory(Model):
+    """The part of the status that the operator reads back after a restart."""
+
+    order: Order | None = None
+    """An increase that the provider's target does not show yet."""
+    backoff: Backoff | None = None
+    """The last failure to grow, and the pause that follows it."""
+    learned: Learned | None = None
+    """What the group's nodes have shown."""
+    last_scale_up: Instant | None = None
+    """When the group last grew."""
+    last_scale_down: Instant | None = None
+    """When a node was last removed."""
+    last_scale_down_failure: Instant | None = None
+    """When a removal last failed."""
+
+
+class NodeGroupStatus(GroupMemory):
+    """What the operator sees of the group."""
+
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    state: str | None = None
+    """The group's state in one word; the conditions give the reason."""
+    min_size: int | None = None
+    """The minimum in force."""
+    max_size: int | None = None
+    """The maximum in force."""
+    target: int | None = None
+    """The number of machines that the provider aims for."""
+    nodes: NodeCounts | None = None
+    """Nodes and machines by their state."""
+    price_per_hour: float | None = None
+    """The price of one machine."""
+    price_source: Literal["Declared", "Provider", "Estimated"] | None = None
+    """Where that price comes from."""
+    template: TemplateSpec | None = None
+    """The next node, as it is planned with."""
+    conditions: list[Condition] = Field(default_factory=list)
+    """Why the group is in this state."""
+
+
+class NodeGroup(Model):
+    """A set of alike machines that a provider can grow and shrink."""
+
+    metadata: Metadata
+    spec: NodeGroupSpec
+    """The machines, and the bounds within which they are scaled."""
+    status: NodeGroupStatus = NodeGroupStatus()
+    """What the operator sees of the group."""

@@ -1,0 +1,56 @@
+"""A node, cut down to what scheduling and scaling read."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from nodescaler.api.quantity import LARGEST, amount
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
+DELETION_CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
+GPUS = ("nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/xe", "habana.ai/gaudi", "microsoft.com/directx")
+
+Amounts = Mapping[str, int]
+"""By resource: millicores for cpu, whole units for the rest."""
+
+
+def offered(quantities: Mapping[str, str]) -> dict[str, int]:
+    return {name: min(LARGEST - 1, amount(name, text)) for name, text in quantities.items()}
+
+
+def gpus(amounts: Amounts) -> int:
+    return sum(amounts.get(name, 0) for name in GPUS)
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+class Node(Struct, frozen=True, kw_only=True, gc=False):
+    name: str
+    uid: str = ""
+    """Empty for a node that is only planned."""
+    provider_id: str = ""
+    created: float = 0.0
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    """Only those of ours, of Cluster Autoscaler, of Karpenter and of Cluster API."""
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    capacity: Amounts = {}
+    allocatable: Amounts = {}
+    ready: bool = True
+    ready_changed: float = 0.0
+    """When the Ready condition last changed."""
+    deleting: bool = False
+    addresses: tuple[str, ...] = ()
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)
