@@ -1,0 +1,2 @@
+class SandboxError(Exception):
+    """The sandbox cannot do what was asked; the message says why."""
