@@ -1,0 +1,132 @@
+"""A problem as the search works on it: the pods still to place, and what may still be bought."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nodescaler.planning.mix.problem import Bin, Floats, Ints, Mask, Problem
+
+MOST_ROOM = 2**51  # Floats count exactly, in halves, up to here.
+TIE_BREAK = 1e-5
+
+
+class Guide(NamedTuple):
+    """What steers the search. A node is a good buy when its pods are worth its price."""
+
+    worth: Floats  # [S]
+    prices: Floats  # [G]
+    scarce: bool = False  # Not every pod can be placed, so the hardest must not go first.
+
+
+class Grade(NamedTuple):
+    """Lower is better, field by field."""
+
+    minus_pods: int
+    cost: float
+    nodes: int
+    size: float
+
+
+@dataclass(frozen=True)
+class Market:
+    kinds: Ints  # [K], their numbers in the problem
+    counts: Ints  # [K]
+    needs: Floats  # [K, R]
+    most: Ints  # [K, G], pods of one kind on an empty node
+    clashes: Sequence[Sequence[int]]  # [S], the sets that each kind of the problem is in
+    room: Floats  # [G, R], with half a unit more, so that it can always be divided by
+    prices: Floats  # [G], 1 for a typical group
+    sizes: Floats  # [G], up to 1
+    available: Ints  # [G]
+    limit_use: Floats  # [G, L]
+    limit_left: Floats  # [L]
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        clashes: list[list[int]] = [[] for _ in problem.counts]
+        for number, clash in enumerate(problem.clashes):
+            for kind in clash:
+                clashes[kind].append(number)
+        needed = problem.needs.any(axis=0)
+        needs, room = problem.needs[:, needed].astype(float), problem.room[:, needed].clip(0, MOST_ROOM) + 0.5
+        per_node = np.where([bool(sets) for sets in clashes], 1, np.minimum(problem.per_node, problem.counts))
+        most = problem.homes() * per_node[:, None].astype(float)
+        for need, has in zip(needs.T, room.T, strict=True):
+            np.minimum(most, has / np.maximum(need, 1e-30)[:, None], out=most)
+        counts = np.where(most.max(axis=1) >= 1, problem.counts, 0)
+        paid = np.sort(problem.prices[problem.prices > 0])
+        prices = problem.prices / (paid[len(paid) // 2] if len(paid) else 1)
+        shares = problem.room / np.maximum(problem.room.max(axis=0), 1)
+        # The slack lets three nodes at 0.1 fit a limit of 0.3.
+        left = np.maximum(problem.limit_left, 0) * (1 + 1e-12)
+        available = problem.available.clip(0, counts.sum())
+        kinds, sizes = np.arange(len(counts)), shares.mean(axis=1)
+        return cls(
+            kinds,
+            counts,
+            needs,
+            most.astype(np.int64),
+            clashes,
+            room,
+            prices,
+            sizes,
+            available,
+            problem.limit_use.T,
+            left,
+        )
+
+    @cached_property
+    def ranked_prices(self) -> Floats:
+        """Never zero, and among equal costs lower for fewer nodes, then for smaller ones."""
+        return self.prices + TIE_BREAK * (1 + 0.01 * self.sizes)
+
+    @cached_property
+    def compatible(self) -> Mask | None:
+        """[K, K]: which kinds may share a node, or None if all may."""
+        members: dict[int, list[int]] = {}
+        for place, kind in enumerate(self.kinds.tolist()):
+            for clash in self.clashes[kind]:
+                members.setdefault(clash, []).append(place)
+        compatible = np.ones((len(self.kinds), len(self.kinds)), bool)
+        for places in members.values():
+            if len(places) > 1:
+                compatible[np.array(places)[:, None], places] = False
+        return None if compatible.all() else compatible
+
+    def only(self, places: Ints) -> Self:
+        return replace(
+            self, kinds=self.kinds[places], counts=self.counts[places], needs=self.needs[places], most=self.most[places]
+        )
+
+    def after(self, bins: Iterable[Bin], sign: int = 1) -> Self:
+        """What is left once the bins are bought, or with a sign of -1 given back. Kinds must be in rising order."""
+        counts, bought = self.counts.copy(), np.zeros_like(self.available)
+        kinds, amounts = list[int](), list[int]()
+        for bin in bins:
+            bought[bin.group] += sign * bin.repeats
+            for kind, count in bin.pods:
+                kinds.append(kind)
+                amounts.append(sign * count * bin.repeats)
+        np.subtract.at(counts, np.searchsorted(self.kinds, kinds), np.array(amounts, np.int64))
+        left = self.limit_left - bought @ self.limit_use
+        return replace(self, counts=counts, available=self.available - bought, limit_left=left)
+
+    def buyable(self, available: Ints, limit_left: Floats) -> Ints:
+        """[..., G]: how many nodes of each group the limits allow, were it the only one bought."""
+        if not self.limit_use.size:
+            return available
+        allowed = (np.maximum(limit_left, 0)[..., None, :] + 1e-30) / np.maximum(self.limit_use, 1e-60)
+        return np.minimum(available, allowed.min(axis=-1)).astype(np.int64)
+
+    def bin(self, group: int, pods: Ints, repeats: int) -> Bin:
+        held = pods.nonzero()[0]
+        return Bin(int(group), tuple(zip(self.kinds[held].tolist(), pods[held].tolist(), strict=True)), int(repeats))
+
+    def grade(self, bins: Sequence[Bin]) -> Grade:
+        pods = sum(count * bin.repeats for bin in bins for _, count in bin.pods)
+        groups, repeats = [bin.group for bin in bins], [bin.repeats for bin in bins]
+        cost, size = float(self.prices[groups] @ repeats), float(self.sizes[groups] @ repeats)
+        return Grade(-pods, round(cost, 9), sum(repeats), round(size, 9))
