@@ -62,6 +62,19 @@ class Schedule(Window):
     """How long before the start the nodes are ordered. The provision timeout if unset."""
 
 
+class GroupScaleDown(Model):
+    """This group's exceptions to its policy's scaleDown."""
+
+    unneeded_time: Duration | None = None
+    """How long a removal or a replacement must have looked right."""
+    unready_time: Duration | None = None
+    """The same for a node that is not ready."""
+    utilization_threshold: float | None = Field(None, ge=0, le=1)
+    """A node whose pods request this share of it or more is kept."""
+    gpu_utilization_threshold: float | None = Field(None, ge=0, le=1)
+    """The same for the GPUs of a node that has some."""
+
+
 class GroupSettings(Model):
     """All of a NodeGroup's spec but its provider."""
 
@@ -87,6 +100,8 @@ class GroupSettings(Model):
     """The group's next node. What is declared here wins over the provider and over live nodes."""
     schedules: list[Schedule] = Field(default_factory=list, max_length=32)
     """Minimum sizes for set hours."""
+    scale_down: GroupScaleDown = GroupScaleDown()
+    """This group's exceptions to its policy's scaleDown."""
 
     @model_validator(mode="after")
     def _min_within_max(self) -> Self:
