@@ -81,7 +81,7 @@ class Credentials:
             self._access = self._loader = None
 
     async def _load(self) -> Access:
-        config = Configuration()
+        config = Configuration(host="(unset)")
         try:
             # A kept loader rereads a token file, and reruns an exec plugin only when its token nears expiry.
             self._loader = self._loader or self._new_loader()
@@ -102,7 +102,10 @@ def _context_of(source: str, new_loader: Callable[[], KubeConfigLoader]) -> tupl
 
 
 def _file_loader(paths: str, context: str | None) -> KubeConfigLoader:
-    merged = KubeConfigMerger(paths)
+    try:
+        merged = KubeConfigMerger(paths)
+    except TypeError as error:
+        raise ValueError("it is not a kubeconfig") from error
     return KubeConfigLoader(merged.config, context, config_base_path=None)
 
 
@@ -130,6 +133,8 @@ def _service_account_config() -> dict[str, Any] | None:
 
 
 def _access_of(config: Any) -> Access:
+    if not config.host.startswith(("https://", "http://")):
+        raise ValueError(f"its server, {config.host}, is not an http or https URL")
     files = (config.ssl_ca_cert, config.cert_file, config.key_file)
     changed = tuple(os.stat(file).st_mtime_ns for file in files if file)
     token = config.api_key.get("BearerToken")

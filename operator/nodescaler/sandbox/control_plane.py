@@ -22,7 +22,7 @@ START_SECONDS = 120.0
 
 
 class ControlPlane:
-    """`with ControlPlane() as plane` runs etcd and the API server; the scheduler and the controllers start on request."""
+    """Entering it runs etcd and the API server. The scheduler and the controllers start on request."""
 
     def __init__(self, version: str = DEFAULT_VERSION, api_flags: Sequence[str] = ()) -> None:
         self.bin = install(f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")

@@ -1,0 +1,253 @@
+import asyncio
+import json
+import subprocess
+from collections import deque
+
+import msgspec
+import pytest
+
+from nodescaler.kube import watch
+from nodescaler.kube.client import ApiError, Client
+from nodescaler.kube.watch import METADATA_ONLY, Follower
+from nodescaler.sandbox.control_plane import ControlPlane
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.api_only
+CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
+
+
+class Metadata(msgspec.Struct):
+    name: str
+    resourceVersion: str = ""
+
+
+class Data(msgspec.Struct):
+    value: str = ""
+    number: int = 0
+
+
+class Item(msgspec.Struct):
+    metadata: Metadata
+    data: Data = msgspec.field(default_factory=Data)
+
+
+class Values(dict):
+    lists = 0
+
+    def begin_list(self):
+        self.listed = set()
+
+    def put(self, item):
+        if item.data.value == "poison":
+            raise ValueError("poison")
+        self.listed.add(item.metadata.name)
+        self[item.metadata.name] = item.data.value
+
+    def delete(self, item):
+        self.pop(item.metadata.name, None)
+
+    def end_list(self):
+        self.lists += 1
+        for name in self.keys() - self.listed:
+            del self[name]
+
+
+def item(name, **data):
+    return {"metadata": {"name": name, "resourceVersion": ""}, "data": data}
+
+
+@pytest.fixture
+async def follow():
+    tasks = []
+
+    def start(client, path=CONFIG_MAPS, **options):
+        values = Values()
+        follower = Follower(client, path, Item, values, **options)
+        tasks.append(asyncio.create_task(follower.run()))
+        return follower, values
+
+    yield start
+    for task in tasks:
+        assert task.cancel(), task.exception()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def test_the_sink_gets_every_page_and_then_every_change(client, follow, monkeypatch):
+    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    for name in "abcde":
+        await client.create(CONFIG_MAPS, item(name))
+    follower, values = follow(client)
+    assert not follower.complete
+    assert not follower.fresh
+    await eventually(lambda: follower.fresh)
+    assert set(values) == set("abcde")
+
+    await client.delete(f"{CONFIG_MAPS}/a")
+    await client.patch(f"{CONFIG_MAPS}/b", {"data": {"value": "new"}})
+    await client.create(CONFIG_MAPS, item("f"))
+    await eventually(lambda: values == {"b": "new", "c": "", "d": "", "e": "", "f": ""})
+    assert values.lists == 1
+
+
+async def test_custom_objects_are_paged_too(client, cluster, follow, monkeypatch):
+    monkeypatch.setattr(watch, "PAGE_SIZE", 1)
+    kind = {"apiVersion": "nodescaler.dev/v1alpha1", "kind": "AutoscalerPolicy"}
+    cluster.apply(*(kind | {"metadata": {"name": name}, "spec": {}} for name in "abc"))
+    follower, values = follow(client, "/apis/nodescaler.dev/v1alpha1/autoscalerpolicies")
+    await eventually(lambda: follower.fresh)
+    assert set(values) == set("abc")
+
+
+async def test_metadata_can_be_followed_alone(client, follow):
+    await client.create(CONFIG_MAPS, item("a", value="large"))
+    follower, values = follow(client, accept=METADATA_ONLY)
+    await eventually(lambda: follower.fresh)
+    await client.create(CONFIG_MAPS, item("b", value="large"))
+    await eventually(lambda: values == {"a": "", "b": ""})
+
+
+@pytest.mark.parametrize("bad", [{"number": "text"}, {"value": "poison"}], ids=["undecodable", "refused by the sink"])
+async def test_a_bad_object_costs_only_itself(client, follow, bad):
+    for each in (item("a"), item("bad", **bad), item("c")):
+        await client.create(CONFIG_MAPS, each)
+    follower, values = follow(client)
+    await eventually(lambda: follower.fresh)
+    assert set(values) == {"a", "c"}
+    assert follower.skipped["default/bad"]["data"] == bad
+
+    await client.replace(f"{CONFIG_MAPS}/bad", item("bad", value="mended"))
+    await client.replace(f"{CONFIG_MAPS}/c", item("c", **bad))
+    await eventually(lambda: list(follower.skipped) == ["default/c"])
+    await client.delete(f"{CONFIG_MAPS}/c")
+    await eventually(lambda: values == {"a": "", "bad": "mended"})
+    assert (follower.skipped, follower.fresh, values.lists) == ({}, True, 1)
+
+
+@pytest.mark.parametrize(("allowed", "missing"), [("get", "list"), ("list", "watch")])
+async def test_a_missing_permission_is_named_until_it_is_granted(cluster, follow, tmp_path, allowed, missing):
+    def rules(*verbs):
+        return [{"apiGroups": ["apps"], "resources": ["daemonsets"], "verbs": verbs}]
+
+    token = cluster.account_token("reader", rules(allowed))
+    client = await Client.connect(str(cluster.write_kubeconfig(tmp_path / "config", {"token": token})))
+    follower, _ = follow(client, "/apis/apps/v1/daemonsets")
+    await eventually(lambda: f"missing permission to {missing} daemonsets.apps" in str(follower.error))
+    assert not follower.fresh
+    cluster.account_token("reader", rules("list", "watch"))
+    await eventually(lambda: follower.fresh)
+    await client.close()
+
+
+async def test_only_an_optional_kind_may_be_absent(client, follow):
+    optional, _ = follow(client, "/apis/example.com/v1/widgets", optional=True)
+    required, _ = follow(client, "/apis/example.com/v1/widgets")
+    await eventually(lambda: optional.fresh and required.error)
+    assert not required.complete
+
+
+async def test_a_deletion_is_not_lost_to_a_restart_and_a_compaction(kubernetes_version, follow):
+    def restart_and_delete_unseen(plane):
+        plane.start_api_server()
+        plane.kubectl("delete", "configmap", "gone")
+        version = plane.kubectl("create", "configmap", "new", "--output=jsonpath={.metadata.resourceVersion}")
+        subprocess.run([plane.bin / "etcdctl", f"--endpoints={plane.etcd}", "compact", version], check=True)
+
+    with ControlPlane(kubernetes_version, ["--watch-cache=false"]) as plane:
+        client = await Client.connect(str(plane.kubeconfig))
+        await client.create(CONFIG_MAPS, item("gone"))
+        follower, values = follow(client)
+        await eventually(lambda: follower.fresh)
+        plane.stop("kube-apiserver")
+        await eventually(lambda: not follower.fresh)
+        restart_and_delete_unseen(plane)  # blocks the loop, so the follower sees none of it
+        await eventually(lambda: follower.fresh)
+        assert (set(values), values.lists) == ({"new"}, 2)
+        await client.close()
+
+
+class Scripted(Client):
+    """Three pages of one object each, and watches that stay quiet, unless a fault is queued."""
+
+    def __init__(self):
+        self.list_faults, self.watch_faults, self.calls = deque(), deque(), 0
+
+    async def request(self, method, path, *, params, **_):
+        self.calls += 1
+        if self.list_faults and (fault := self.list_faults.popleft()):
+            raise fault
+        page = int(params.get("continue", 0))
+        metadata = {"resourceVersion": "1"} | ({"continue": str(page + 1)} if page < 2 else {})
+        return msgspec.json.encode({"metadata": metadata, "items": [item("abc"[page])]})
+
+    async def stream(self, path, params, accept):
+        self.calls += 1
+        match self.watch_faults.popleft() if self.watch_faults else None:
+            case None:
+                await asyncio.sleep(params["timeoutSeconds"])
+            case "silence":
+                await asyncio.Event().wait()
+            case bytes(lines):
+                yield lines
+            case error:
+                raise error
+
+
+async def freshness(follower, seconds):
+    """One sample for each second."""
+    return [await asyncio.sleep(1) or follower.fresh for _ in range(seconds)]
+
+
+@pytest.mark.looptime
+async def test_a_quiet_cluster_stays_fresh_on_about_one_call_a_minute(follow):
+    client = Scripted()
+    follower, _ = follow(client)
+    assert all(await freshness(follower, 1200))
+    assert client.calls < 30
+
+
+@pytest.mark.looptime
+async def test_a_silent_watch_is_stale_within_two_minutes_and_until_one_answers(follow):
+    client = Scripted()
+    client.watch_faults += ["silence"] * 20
+    follower, values = follow(client)
+    await asyncio.sleep(90)
+    assert not any(await freshness(follower, 200))
+    await asyncio.sleep(200)
+    assert (follower.fresh, values.lists) == (True, 1)
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("fault", [ApiError(0), ApiError(429, retry_after=2), ApiError(500), b""], ids=repr)
+async def test_a_storm_on_the_watch_is_stale_at_once_and_is_not_hammered(follow, fault):
+    client = Scripted()
+    client.watch_faults += [fault] * 30
+    follower, values = follow(client)
+    assert not any(await freshness(follower, 60))
+    await asyncio.sleep(200)
+    assert (follower.fresh, values.lists) == (True, 1)
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("fault", "calls"), [(ApiError(500), 5), (ApiError(410), 6)], ids=["asks again", "starts over"]
+)
+async def test_a_list_whose_second_page_fails(follow, fault, calls):
+    client = Scripted()
+    client.list_faults += [None, fault]
+    follower, values = follow(client)
+    await asyncio.sleep(10)
+    assert (follower.fresh, set(values), values.lists, client.calls) == (True, set("abc"), 1, calls)
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    "line",
+    [json.dumps({"type": "ERROR", "object": {"kind": "Status", "metadata": {}, "code": 410}}), "<html>"],
+    ids=["expired", "garbage"],
+)
+async def test_a_watch_that_cannot_go_on_leads_to_a_new_list(follow, line):
+    client = Scripted()
+    client.watch_faults.append(f"{json.dumps({'type': 'ADDED', 'object': item('ghost')})}\n{line}\n".encode())
+    follower, values = follow(client)
+    await asyncio.sleep(10)
+    assert (follower.fresh, set(values), values.lists) == (True, set("abc"), 2)
