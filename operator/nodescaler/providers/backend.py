@@ -15,7 +15,8 @@ class Found:
     name: str
     """Its name at the provider."""
     provider: ProviderSpec
-    tags: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str] | None = field(default_factory=dict)
+    """None while they cannot be read, when no rule that selects by tag can be judged."""
     options: Mapping[str, str] = field(default_factory=dict)
     """Cluster Autoscaler's per-group options as written there, such as `scaledownunneededtime: 5m`."""
     aliases: tuple[ProviderSpec, ...] = ()
