@@ -190,12 +190,14 @@ async def test_a_stream_yields_only_whole_lines(listen, connect):
     assert items == [b"one\n", b"two\n"]
 
 
-async def test_a_token_file_is_read_again_before_the_old_token_fails(listen, connect, tmp_path, monkeypatch):
+async def test_a_token_file_is_read_again_and_the_last_good_token_is_kept(listen, connect, tmp_path, monkeypatch):
     monkeypatch.setattr(credentials, "REFRESH_SECONDS", 0)
     (tmp_path / "token").write_text("old\n")
     client = await connect(kubeconfig(await listen(echo_token), {"tokenFile": "token"}))
     assert await client.get("/x") == {"token": "Bearer old"}
     (tmp_path / "token").write_text("new\n")
+    assert await client.get("/x") == {"token": "Bearer new"}
+    (tmp_path / "token").unlink()
     assert await client.get("/x") == {"token": "Bearer new"}
 
 

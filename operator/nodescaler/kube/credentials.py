@@ -20,6 +20,7 @@ from nodescaler.kube.errors import BadCredentials
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REFRESH_SECONDS = 60.0
 PLUGIN_SECONDS = 30.0
+PATIENCE_SECONDS = 1.0
 # Each of these makes the reader of a kubeconfig run a program or read a local file.
 NOT_INLINE = {"exec", "auth-provider", "tokenFile", "client-certificate", "client-key", "certificate-authority"}
 
@@ -43,7 +44,8 @@ class Credentials:
         self._loader: KubeConfigLoader | None = None
         self._access: Access | None = None
         self._reload_at = 0.0
-        self._loading = asyncio.Lock()
+        self._loading: asyncio.Task[None] | None = None
+        self._failure = "the API server rejected it"
 
     @classmethod
     def discover(cls, kubeconfig: str | None, context: str | None) -> Self:
@@ -68,28 +70,35 @@ class Credentials:
         return cls("the kubeconfig", new_loader, _context_of("the kubeconfig", new_loader)[1])
 
     async def current(self) -> Access:
-        now = asyncio.get_running_loop().time
-        async with self._loading:
-            if self._access is None or now() >= self._reload_at:
-                self._access = await self._load()
-                self._reload_at = now() + REFRESH_SECONDS
-            return self._access
+        """While a reload fails or is slow, the credentials in hand serve on until the server rejects them."""
+        loop = asyncio.get_running_loop()
+        if self._loading is None and (self._access is None or loop.time() >= self._reload_at):
+            self._loading = asyncio.create_task(self._reload())
+            await asyncio.wait([self._loading], timeout=PATIENCE_SECONDS)
+        if self._access is None and self._loading:
+            await asyncio.wait([self._loading])
+        if self._access is None:
+            raise BadCredentials(f"cannot use {self._source}: {self._failure}")
+        return self._access
 
     def reject(self, access: Access) -> None:
         """The server refused these credentials: the next request starts again from their source."""
         if access is self._access:
             self._access = self._loader = None
 
-    async def _load(self) -> Access:
+    async def _reload(self) -> None:
         config = Configuration(host="(unset)")
         try:
             # A kept loader rereads a token file, and reruns an exec plugin only when its token nears expiry.
             self._loader = self._loader or self._new_loader()
             async with asyncio.timeout(PLUGIN_SECONDS):
                 await self._loader.load_and_set(config)
-            return _access_of(config)
+            self._access = _access_of(config)
         except Exception as error:  # the loader lets through whatever a malformed file makes it raise
-            raise BadCredentials(f"cannot use {self._source}: {str(error) or type(error).__name__}") from error
+            self._failure = str(error) or type(error).__name__
+        finally:
+            self._reload_at = asyncio.get_running_loop().time() + REFRESH_SECONDS
+            self._loading = None
 
 
 def _context_of(source: str, new_loader: Callable[[], KubeConfigLoader]) -> tuple[str, str]:
