@@ -1,0 +1,33 @@
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+from click.testing import CliRunner
+
+from nodescaler.cli.main import COMMANDS, main
+
+
+def test_help_lists_every_command_and_imports_none():
+    script = (
+        "import sys; from nodescaler.cli.main import main; main(['--help'], standalone_mode=False);"
+        "print(*sorted(name for name in sys.modules if name.startswith('nodescaler')))"
+    )
+    *page, imported = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert {line.split()[0] for line in page if line} >= set(COMMANDS)
+    assert imported == "nodescaler nodescaler.cli nodescaler.cli.main"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_its_help(name):
+    result = CliRunner().invoke(main, [name, "--help"])
+    assert (result.exit_code, f" {name} " in result.output) == (0, True), result.exception
+
+
+def test_the_version_is_the_packages():
+    assert CliRunner().invoke(main, ["--version"]).output == f"nodescaler {version('nodescaler')}\n"
+
+
+def test_an_unknown_command_is_a_usage_error():
+    result = CliRunner().invoke(main, ["scale"])
+    assert (result.exit_code, "No such command 'scale'" in result.output) == (2, True)
