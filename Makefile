@@ -23,7 +23,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodescaler needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-# Compiling only what is imported, when it is imported, halves the time to install.
+# Python compiles what it imports, which is a small part of what is installed.
 .venv/.sandbox .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing nodescaler[$*] into .venv..."
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
