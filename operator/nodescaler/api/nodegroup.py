@@ -63,16 +63,16 @@ class Schedule(Window):
 
 
 class GroupScaleDown(Model):
-    """This group's exceptions to its policy's scaleDown."""
+    """This group's exceptions to its policy."""
 
     unneeded_time: Duration | None = None
     """How long a removal or a replacement must have looked right."""
     unready_time: Duration | None = None
-    """The same for a node that is not ready."""
+    """How long a node must have been unready before it is repaired."""
     utilization_threshold: float | None = Field(None, ge=0, le=1)
-    """A node whose pods request this share of it or more is kept."""
+    """Only a node whose pods request at most this share of it is drained."""
     gpu_utilization_threshold: float | None = Field(None, ge=0, le=1)
-    """The same for the GPUs of a node that has some."""
+    """The same for nodes with GPUs, which are judged by their GPUs alone."""
 
 
 class GroupSettings(Model):
@@ -101,7 +101,7 @@ class GroupSettings(Model):
     schedules: list[Schedule] = Field(default_factory=list, max_length=32)
     """Minimum sizes for set hours."""
     scale_down: GroupScaleDown = GroupScaleDown()
-    """This group's exceptions to its policy's scaleDown."""
+    """This group's exceptions to its policy."""
 
     @model_validator(mode="after")
     def _min_within_max(self) -> Self:
@@ -213,6 +213,8 @@ class NodeGroupStatus(GroupMemory):
     """Where that price comes from."""
     template: TemplateSpec | None = None
     """The next node, as it is planned with."""
+    members: str | None = None
+    """A digest of the names of the group's nodes, by which the command line knows them without asking the provider."""
     conditions: list[Condition] = Field(default_factory=list)
     """Why the group is in this state."""
 

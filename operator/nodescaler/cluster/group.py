@@ -1,0 +1,108 @@
+"""A node group as planning sees it: its settings, its machines, and its next node."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from nodescaler.api.base import NodeCounts, Pause
+from nodescaler.api.nodegroup import GroupMemory, NodeGroup
+from nodescaler.api.policy import PolicySpec
+from nodescaler.cluster.inventory import Inventory, Machine, Template
+from nodescaler.cluster.node import Node
+from nodescaler.cluster.pod import Pod
+
+DISRUPTION = "nodescaler.dev/disruption"
+"""The node annotation that records a removal in flight."""
+
+
+class Why(NamedTuple):
+    """A reason in one word, and in a sentence that a person can act on."""
+
+    reason: str
+    message: str
+
+
+class State(StrEnum):
+    """Where a machine is in its life."""
+
+    ORDERED = "ordered"  # the target calls for it, and the provider lists no machine yet
+    CREATING = "creating"  # a machine with no node yet
+    OVERDUE = "overdue"  # either of those, past the provision timeout
+    FAILED = "failed"
+    REGISTERED = "registered"  # a node that is still starting
+    READY = "ready"
+    UNREADY = "unready"
+    DRAINING = "draining"  # it carries the hard taint
+    DELETING = "deleting"
+
+
+ARRIVING = (State.ORDERED, State.CREATING, State.REGISTERED)
+
+
+class Member(NamedTuple):
+    state: State
+    machine: Machine | None
+    node: Node | None
+    since: float
+    """Since when it has had no node, or its node has been ready or unready."""
+
+
+@dataclass(frozen=True)
+class Group:
+    resource: NodeGroup
+    policy: PolicySpec
+    """In force: inherited, and with the group's own overrides."""
+    memory: GroupMemory
+    inventory: Inventory | None
+    """None while its size is unknown."""
+    members: tuple[Member, ...] = ()
+    target: int = 0
+    """The provider's target, or that of an order that it does not show yet."""
+    min_size: int = 0
+    max_size: int = 0
+    template: Template | None = None
+    static_pods: tuple[Pod, ...] = ()
+    price: float = 0.0
+    price_source: Literal["Declared", "Provider", "Estimated"] = "Estimated"
+    spot: bool = False
+    problem: Why | None = None
+    """Why nothing can be planned for it: its provider cannot be read, or another group claims its machines."""
+    held: Why | None = None
+    """Why it is planned but not acted on: DryRun, a pause, a missing policy."""
+    pause: Pause | None = None
+    unmatched: Why | None = None
+    """Set while a machine with no node could be a node that has no known machine."""
+
+    @property
+    def name(self) -> str:
+        return self.resource.metadata.name
+
+    @property
+    def priority(self) -> int:
+        return self.resource.spec.priority
+
+    @cached_property
+    def by_state(self) -> dict[State, list[Member]]:
+        found: dict[State, list[Member]] = {state: [] for state in State}
+        for member in self.members:
+            found[member.state].append(member)
+        return found
+
+    def having(self, *states: State) -> list[Member]:
+        return [member for state in states for member in self.by_state[state]]
+
+    @cached_property
+    def counts(self) -> NodeCounts:
+        return NodeCounts(
+            ready=len(self.having(State.READY)),
+            unready=len(self.having(State.UNREADY)),
+            not_started=len(self.having(State.REGISTERED)),
+            unregistered=len(self.having(State.ORDERED, State.CREATING)),
+            long_unregistered=len(self.having(State.OVERDUE)),
+            draining=len(self.having(State.DRAINING, State.DELETING)),
+            failed=len(self.having(State.FAILED)),
+        )
+
+    def is_backed_off(self, now: float) -> bool:
+        return self.memory.backoff is not None and now < self.memory.backoff.until

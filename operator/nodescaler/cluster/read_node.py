@@ -1,0 +1,39 @@
+"""Turns a Node object into its record."""
+
+from sys import intern
+
+from msgspec import json
+
+from nodescaler.cluster import wire
+from nodescaler.cluster.node import Amounts, Node, Taint, offered
+from nodescaler.cluster.sharing import Shared
+
+_KEPT_ANNOTATIONS = ("nodescaler.dev/", "cluster-autoscaler", "karpenter.sh/", "cluster.x-k8s.io/")
+_sizes = Shared[Amounts]()
+
+
+def _size(quantities: wire.Quantities | None) -> Amounts:
+    return _sizes.get(json.encode(quantities), lambda: offered({k: str(v) for k, v in (quantities or {}).items()}))
+
+
+def read_node(source: wire.Node) -> Node:
+    meta, spec, status = source.metadata, source.spec, source.status
+    conditions = {condition.type: condition for condition in status.conditions or ()}
+    ready = conditions.get("Ready", wire.NodeCondition())
+    network = conditions.get("NetworkUnavailable", wire.NodeCondition())
+    return Node(
+        name=intern(meta.name),
+        uid=meta.uid,
+        provider_id=spec.providerID,
+        created=wire.instant(meta.creation_timestamp),
+        labels={intern(key): intern(value) for key, value in (meta.labels or {}).items()},
+        annotations={k: v for k, v in (meta.annotations or {}).items() if any(part in k for part in _KEPT_ANNOTATIONS)},
+        taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in spec.taints or ()),
+        unschedulable=spec.unschedulable,
+        capacity=_size(status.capacity),
+        allocatable=_size(status.allocatable or status.capacity),
+        ready=ready.status == "True" and network.status != "True",
+        ready_changed=wire.instant(ready.last_transition_time or meta.creation_timestamp),
+        deleting=meta.deletion_timestamp is not None,
+        addresses=tuple(entry.get("address", "") for entry in status.addresses or ()),
+    )

@@ -1,0 +1,103 @@
+"""The live cluster: objects go in one at a time, and the snapshot's arrays follow in place."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import json
+from msgspec.structs import astuple
+
+from nodescaler.cluster.kinds import BY_NAME, NODES, PODS, Kind
+from nodescaler.cluster.node import Node
+from nodescaler.cluster.pod import Pod
+from nodescaler.cluster.selectors import Json
+from nodescaler.cluster.snapshot import Snapshot
+
+Listener = Callable[[Kind, Any, Any], None]
+"""Told of each change that matters, with the old and the new record; either may be None."""
+
+
+def key_of(source: Any) -> str:
+    meta = source.metadata
+    return f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.live = Snapshot()
+        """Read it freely; plan on `live.fork()`."""
+        self.pods: dict[str, Pod] = {}
+        """By `namespace/name`."""
+        self.pending: dict[str, Pod] = {}
+        self.nodes: dict[str, Node] = {}
+        self.version = 0
+        """Rises with each change that matters."""
+        self.node_version = 0
+        self.listeners: list[Listener] = []
+        self._before_their_node: dict[str, dict[Pod, None]] = {}
+
+    def table(self, kind: Kind) -> dict[str, Any]:
+        found: dict[str, Any] = getattr(self if kind is PODS or kind is NODES else self.live.tables, kind.table)
+        return found
+
+    def load(self, objects: Iterable[Json]) -> None:
+        """Takes in objects as plain JSON with their `kind`. Kinds that are not followed are passed over."""
+        for item in objects:
+            if kind := BY_NAME.get(item["kind"]):
+                source = json.decode(json.encode(item), type=kind.wire_type)
+                self.set(kind, key_of(source), kind.read(source))
+
+    def set(self, kind: Kind, key: str, record: Any) -> None:
+        """Adds or changes a record, or with None removes it."""
+        table = self.table(kind)
+        old = table.get(key)
+        if old == record or (isinstance(old, Pod) and record and astuple(old) == astuple(record)):
+            return
+        if record is None:
+            del table[key]
+        else:
+            table[key] = record
+        if kind is PODS:
+            self._move_pod(key, old, record)
+        elif kind is NODES:
+            self._move_node(key, record)
+        self.version += 1
+        for listener in self.listeners:
+            listener(kind, old, record)
+
+    def _move_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        if old and not old.node:
+            del self.pending[key]
+        elif old and old.node in self.nodes:
+            self.live.unplace(old, self.live.rows[old.node])
+        elif old:
+            del self._before_their_node[old.node][old]
+            if not self._before_their_node[old.node]:
+                del self._before_their_node[old.node]
+        if new is None:
+            return
+        self._index_for(new)
+        if not new.node:
+            self.pending[key] = new
+        elif new.node in self.nodes:
+            self.live.place(new, self.live.rows[new.node])
+        else:
+            self._before_their_node.setdefault(new.node, {})[new] = None
+
+    def _index_for(self, pod: Pod) -> None:
+        shape, soft = pod.shape, pod.shape.preferences
+        if shape.affinity or shape.anti_affinity or shape.spread or soft:
+            wished = [term.selector for _, term in soft.affinity + soft.anti_affinity] if soft else []
+            for selector in shape.selectors + wished + [spread.selector for spread in (soft.spread if soft else ())]:
+                if anchor := selector.anchor:
+                    self.live.index_label(anchor.key)
+
+    def _move_node(self, name: str, node: Node | None) -> None:
+        self.node_version += 1
+        if node is None:
+            if left := self.live.pods_on(name):
+                self._before_their_node[name] = dict.fromkeys(left)
+            self.live.remove_node(name)
+            return
+        row = self.live.put_node(node)
+        for pod in self._before_their_node.pop(name, ()):
+            self.live.place(pod, row)

@@ -1,0 +1,179 @@
+"""The fields that are decoded from Kubernetes' JSON. msgspec skips all others."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+Json = dict[str, Any]
+Quantities = dict[str, str | int | float]
+"""The API server writes strings; people's manifests also hold numbers."""
+ABSENT = Raw(b"null")
+
+
+def instant(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0.0
+
+
+class Wire(Struct, rename="camel", gc=False):
+    pass
+
+
+class Identity(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resourceVersion: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Meta(Identity):
+    generation: int = 0
+    labels: dict[str, str] | None = None
+    owner_references: list[Json] | None = None
+
+
+class PodMeta(Identity):
+    """Parts that repeat from pod to pod stay raw, and are decoded once."""
+
+    labels: Raw = ABSENT
+    owner_references: Raw = ABSENT
+    managed_fields: Raw = ABSENT
+
+
+class Object(Wire):
+    metadata: Meta = field(default_factory=Meta)
+
+
+class Requirements(Wire):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Port(Wire):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    hostIP: str = ""
+
+
+class Container(Wire):
+    name: str = ""
+    resources: Requirements | None = None
+    ports: list[Port] | None = None
+    restart_policy: str = ""
+
+
+class Volume(Wire):
+    name: str = ""
+    persistent_volume_claim: Json | None = None
+    ephemeral: Json | None = None
+    host_path: Json | None = None
+    empty_dir: Json | None = None
+
+
+class PodSpec(Wire):
+    node_name: str = ""
+    containers: list[Container] = []
+    init_containers: list[Container] | None = None
+    resources: Requirements | None = None
+    overhead: Quantities | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Json | None = None
+    tolerations: list[Json] | None = None
+    topology_spread_constraints: list[Json] | None = None
+    volumes: list[Volume] | None = None
+    host_network: bool = False
+    priority: int | None = None
+    scheduler_name: str = ""
+    scheduling_gates: list[Json] | None = None
+    resource_claims: list[Json] | None = None
+    termination_grace_period_seconds: int | None = None
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Wire):
+    phase: str = "Pending"
+    conditions: list[Condition] | None = None
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+
+
+class Pod(Wire):
+    metadata: PodMeta = field(default_factory=PodMeta)
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class Taint(Wire):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Wire):
+    providerID: str = ""
+    taints: list[Taint] | None = None
+    unschedulable: bool = False
+
+
+class NodeCondition(Wire):
+    type: str = ""
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class NodeStatus(Wire):
+    capacity: Quantities | None = None
+    allocatable: Quantities | None = None
+    conditions: list[NodeCondition] | None = None
+    addresses: list[dict[str, str]] | None = None
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class WorkloadSpec(Wire):
+    replicas: int | None = None
+    template: Raw = ABSENT
+
+
+class WorkloadStatus(Wire):
+    replicas: int = 0
+
+
+class Workload(Object):
+    """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
+
+    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+
+class Loose(Object):
+    """An object of a kind that is few or small enough to be read as plain JSON."""
+
+    spec: Json = {}
+    status: Json = {}
+
+
+class ManagedFields(Wire):
+    manager: str = ""
+    fieldsV1: Raw = ABSENT
