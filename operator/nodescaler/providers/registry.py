@@ -75,9 +75,9 @@ class Providers:
             from nodescaler.providers.clusterapi.management import Management
 
             return ("clusterAPI", place.kubeconfig_secret), partial(Management, self._home, place.kubeconfig_secret)
-        from nodescaler.providers.aws.region import Region
+        from nodescaler.providers.aws.backend import AwsBackend
 
-        return ("aws", place.region), partial(Region, place.region)
+        return ("aws", place.region), partial(AwsBackend, place.region)
 
 
 class _Opened:

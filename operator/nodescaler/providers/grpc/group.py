@@ -11,11 +11,12 @@ from google.protobuf.message import DecodeError
 
 from nodescaler.api.providers import GrpcSpec
 from nodescaler.cluster.inventory import Failure, Inventory, Machine
+from nodescaler.providers.backend import expect_increase, expect_target
 from nodescaler.providers.failures import kind_of
 from nodescaler.providers.grpc.connection import Connection
 from nodescaler.providers.grpc.description import Description
 from nodescaler.providers.grpc.messages import CREATING, DELETING, OUT_OF_RESOURCES, to_entries, wire
-from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+from nodescaler.providers.protocol import AnswerLost, ProviderError, Victim
 from nodescaler.providers.shared_call import SharedCall, now
 
 # A Refresh may cost the server many calls to its cloud, and servers are built for one every ten seconds.
@@ -59,11 +60,10 @@ class GrpcGroup:
         )
 
     async def grow(self, current: int, target: int) -> None:
-        if target <= current:
-            raise ProviderError(f"a target of {target} is no increase from {current}")
+        expect_increase(current, target)
         # Asking first also shows that the server is there, so an outage is not taken for a lost answer.
         await self._listed(self._written)
-        self._expect(current, await self._target())
+        expect_target(current, await self._target())
         await self._write("NodeGroupIncreaseSize", wire.Resize(id=self._spec.id, delta=target - current))
 
     async def delete(self, victims: Sequence[Victim]) -> None:
@@ -86,7 +86,7 @@ class GrpcGroup:
     async def cancel(self, current: int, target: int) -> None:
         await self._listed(now())
         found, machines = await self._state()
-        self._expect(current, found)
+        expect_target(current, found)
         live = sum(machine.state != "deleting" for machine in machines)
         if not live <= target < current:
             raise ProviderError(f"cannot lower the target from {current} to {target}: {live} machines exist")
@@ -138,10 +138,6 @@ class GrpcGroup:
         if reply.size < 0:
             raise ProviderError(f"{self._spec.address} does not know the size of {self._spec.id!r}")
         return int(reply.size)
-
-    def _expect(self, current: int, found: int) -> None:
-        if found != current:
-            raise TargetMoved(f"the target is {found}, not {current}")
 
 
 def _machine(raw: bytes) -> Machine:

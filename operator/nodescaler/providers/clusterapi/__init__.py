@@ -1,0 +1,1 @@
+"""Scales Cluster API's MachineDeployments, MachineSets and MachinePools."""

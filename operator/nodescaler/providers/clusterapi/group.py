@@ -1,0 +1,201 @@
+"""One MachineDeployment, MachineSet or MachinePool."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from nodescaler.api.providers import ClusterApiSpec
+from nodescaler.cluster.inventory import Inventory, Template
+from nodescaler.cluster.selectors import matches, read_selector
+from nodescaler.kube.client import Json
+from nodescaler.providers.backend import expect_increase, expect_target
+from nodescaler.providers.clusterapi.access import Access
+from nodescaler.providers.clusterapi.objects import DELETE_MACHINE, GROUP, MAX_SIZE, MIN_SIZE, MachineObject, Scalable
+from nodescaler.providers.clusterapi.survey import OUR_MARK, Survey, hands_off
+from nodescaler.providers.clusterapi.template import template_of
+from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+
+ATTEMPTS = 5
+CLUSTER_SECONDS = 5.0
+_LONGEST_LABEL = 63
+
+
+class ClusterApiGroup:
+    def __init__(self, spec: ClusterApiSpec, access: Access, read_slots: asyncio.Semaphore) -> None:
+        self._spec = spec
+        self._access = access
+        self._read_slots = read_slots
+        self._shrinking = asyncio.Lock()
+        self._infrastructure: Json = {}
+
+    async def read(self) -> Inventory:
+        async with self._read_slots:
+            survey = await self._survey(CLUSTER_SECONDS)
+        group, notes = survey.group, list[str]()
+        template = await self._template(group, notes)
+        repairs_itself = await self._has_health_check(group, notes)
+        return Inventory(
+            identity=f"clusterAPI/{group.metadata.uid}",
+            target=survey.replicas,
+            machines=survey.machines,
+            min_size=_bound(group, MIN_SIZE),
+            max_size=_bound(group, MAX_SIZE),
+            template=template,
+            cannot_grow=survey.cannot_grow,
+            cannot_shrink=survey.cannot_shrink(),
+            repairs_itself=repairs_itself,
+            notes=tuple(notes),
+        )
+
+    async def grow(self, current: int, target: int) -> None:
+        expect_increase(current, target)
+        await _until_no_conflict(partial(self._grow, current, target))
+
+    async def delete(self, victims: Sequence[Victim]) -> None:
+        names = frozenset(victim.machine.id for victim in victims)
+        marked: set[str] = set()
+        async with self._shrinking:
+            try:
+                await _until_no_conflict(partial(self._delete, names, marked))
+            except AnswerLost:
+                raise  # The marks must stay: without them, lowered replicas would cost some other machine.
+            except ProviderError:
+                with suppress(ProviderError):  # the next delete clears what is left
+                    await self._mark(marked, None)
+                raise
+
+    async def cancel(self, current: int, target: int) -> None:
+        async with self._shrinking:
+            await _until_no_conflict(partial(self._cancel, current, target))
+
+    async def close(self) -> None:
+        """The connection is shared, and closes with its last group."""
+
+    async def _grow(self, current: int, target: int) -> None:
+        group = await self._object()
+        _refuse(hands_off(self._spec.kind, group, await self._cluster(group, CLUSTER_SECONDS)))
+        expect_target(current, _replicas(group))
+        await self._scale(group, target)
+
+    async def _delete(self, names: frozenset[str], marked: set[str]) -> None:
+        survey = await self._survey(0)
+        doomed = survey.live.keys() & names - survey.going
+        if not doomed and (survey.objects or not names.intersection(survey.group.spec.provider_ids)):
+            return
+        _refuse(survey.cannot_shrink(names))
+        if survey.surplus < 0:
+            raise ProviderError("Cluster API has yet to create some Machines, so fewer replicas would delete none")
+        await self._mark(survey.marks.keys() - survey.going - doomed, None)
+        marked |= doomed - survey.marks.keys()
+        await self._mark(doomed - survey.marks.keys(), OUR_MARK)
+        await self._scale(survey.group, len(survey.live) - len(doomed | survey.going))
+
+    async def _cancel(self, current: int, target: int) -> None:
+        """A Machine that is created meanwhile has no node, which makes it the first to go."""
+        survey = await self._survey(0)
+        expect_target(current, survey.replicas)
+        _refuse(survey.cannot_shrink())
+        if not len(survey.live) <= target < current:
+            raise ProviderError(f"cannot go from {current} to {target} replicas: {len(survey.live)} Machines exist")
+        if self._spec.kind == "MachinePool":
+            raise ProviderError("a MachinePool's cloud may be starting a machine that has no Machine object yet")
+        if survey.unhealthy:
+            raise ProviderError(f"fewer replicas could cost the unhealthy Machine {survey.unhealthy[0]}")
+        await self._mark(survey.marks, None)
+        await self._scale(survey.group, target)
+
+    async def _scale(self, seen: Scalable, replicas: int) -> None:
+        body = {"metadata": {"resourceVersion": seen.metadata.resource_version}, "spec": {"replicas": replicas}}
+        try:
+            await self._access.patch(f"{await self._path(self._spec.kind, self._spec.name)}/scale", body)
+        except TargetMoved as error:
+            raise _Conflict(str(error)) from error
+
+    async def _mark(self, names: Iterable[str], value: str | None) -> None:
+        machines, body = await self._path("Machine"), {"metadata": {"annotations": {DELETE_MACHINE: value}}}
+        patches = (self._access.patch(f"{machines}/{name}", body) for name in names)
+        for failure in filter(None, await asyncio.gather(*patches, return_exceptions=True)):
+            raise failure
+
+    async def _survey(self, cluster_age: float) -> Survey:
+        group = await self._object()
+        kind, name = self._spec.kind, self._spec.name
+        labels = group.spec.selector.get("matchLabels", {})
+        if kind == "MachinePool" and len(name) <= _LONGEST_LABEL:
+            labels = {f"{GROUP}/pool-name": name}
+        sets, owner_kind, owners = [], str(kind), {name}
+        if kind == "MachineDeployment":
+            listed = await self._access.list(await self._path("MachineSet"), Scalable, labels)
+            sets = [each for each in listed if each.metadata.owner(kind) == name]
+            owner_kind, owners = "MachineSet", {each.metadata.name for each in sets}
+        machines = await self._access.list(await self._path("Machine"), MachineObject, labels)
+        owned = [each for each in machines if each.metadata.owner(owner_kind) in owners]
+        return Survey(kind, group, _replicas(group), await self._cluster(group, cluster_age), sets, owned)
+
+    async def _path(self, kind: str, name: str = "") -> str:
+        return await self._access.path(kind, self._spec.namespace, name)
+
+    async def _object(self) -> Scalable:
+        return await self._access.get(await self._path(self._spec.kind, self._spec.name), Scalable)
+
+    async def _cluster(self, group: Scalable, age: float) -> Json:
+        name = group.spec.cluster_name
+        return (await self._access.kept(await self._path("Cluster", name), age) if name else None) or {}
+
+    async def _template(self, group: Scalable, notes: list[str]) -> Template | None:
+        try:
+            found = await self._access.referred(self._spec.namespace, group.spec.template.spec.infrastructure_ref)
+            self._infrastructure = (found or {}).get("status") or {}
+        except ProviderError as error:
+            notes.append(str(error))
+        try:
+            template = template_of(group, self._infrastructure)
+        except ValueError as error:
+            notes.append(f"its capacity annotations cannot be used: {error}")
+            return None
+        return None if template == Template() else template
+
+    async def _has_health_check(self, group: Scalable, notes: list[str]) -> bool:
+        try:
+            checks = await self._access.kept(await self._path("MachineHealthCheck")) or {}
+        except ProviderError as error:
+            notes.append(f"nodes are not repaired, as a MachineHealthCheck may do that: {error}")
+            return True
+        own_name = f"{GROUP}/{self._spec.kind.removeprefix('Machine').lower()}-name"
+        labels = {f"{GROUP}/cluster-name": group.spec.cluster_name, own_name: self._spec.name}
+        labels |= group.spec.template.metadata.labels
+        specs = (check.get("spec", {}) for check in checks.get("items", ()))
+        return any(
+            spec.get("clusterName") == group.spec.cluster_name and matches(read_selector(spec.get("selector")), labels)
+            for spec in specs
+        )
+
+
+class _Conflict(TargetMoved):
+    """The object changed between our read and our write, most often only in its status."""
+
+
+async def _until_no_conflict(attempt: Callable[[], Awaitable[None]]) -> None:
+    for _ in range(ATTEMPTS - 1):
+        with suppress(_Conflict):
+            return await attempt()
+    return await attempt()
+
+
+def _refuse(obstacle: str | None) -> None:
+    if obstacle:
+        raise ProviderError(obstacle)
+
+
+def _replicas(group: Scalable) -> int:
+    if group.spec.replicas is None:
+        raise ProviderError(f"{group.metadata.name} has no spec.replicas, so its size is unknown")
+    return group.spec.replicas
+
+
+def _bound(group: Scalable, annotation: str) -> int | None:
+    text = group.metadata.annotations.get(annotation)
+    if text is not None and not text.strip().isdecimal():
+        raise ProviderError(f"the annotation {annotation} must be a whole number, and is {text[:32]!r}")
+    return None if text is None else int(text)

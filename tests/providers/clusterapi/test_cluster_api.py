@@ -1,0 +1,350 @@
+from contextlib import suppress
+
+import pytest
+
+from nodescaler.api.discovery import Discovery
+from nodescaler.cluster.inventory import Template
+from nodescaler.cluster.node import Taint
+from nodescaler.kube.client import ApiError
+from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+from nodescaler.providers.registry import Providers
+from tests.support.cluster_api import CAPACITY, DELETE_MACHINE, GROUP, MAX_SIZE, SCALABLE, ClusterApi
+from tests.support.providers import put_secret
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.api_only
+MD = "MachineDeployment"
+
+
+@pytest.fixture
+def open_group(opener):
+    return lambda kind=MD, name="a", **more: opener.open(
+        clusterAPI={"kind": kind, "namespace": "default", "name": name} | more
+    )
+
+
+@pytest.fixture
+async def three(capi, open_group):
+    """A provider of three machines, and each of them as a victim. Left to itself, Cluster API deletes the first."""
+    await capi.add_group("a", replicas=3)
+    await capi.settle()
+    provider = open_group()
+    return provider, *(Victim(machine) for machine in (await provider.read()).machines)
+
+
+async def survivors(capi):
+    await capi.settle()
+    return set(await capi.machines())
+
+
+def names(*victims):
+    return {victim.machine.id for victim in victims}
+
+
+def at_scale(action, times=1):
+    """Runs `action` just ahead of our writes to /scale."""
+    left = iter(range(times))
+
+    async def before(method, path):
+        if path.endswith("/scale") and (turn := next(left, None)) is not None:
+            await action(turn)
+
+    return before
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+async def test_every_kind_grows_fails_and_shrinks_at_either_version(client, open_group, version):
+    capi = await ClusterApi(client, version).install()
+    capi.stock = 2
+    for kind in SCALABLE:
+        name = kind.lower()
+        await capi.add_group(name, kind)
+        await capi.add_infrastructure(name, {"capacity": {"cpu": 2, "memory": "8Gi"}})
+        provider = open_group(kind, name)
+        await provider.grow(0, 3)
+        await capi.settle()
+        inventory = await provider.read()
+        first, second, failed = inventory.machines
+        assert (inventory.min_size, inventory.max_size, inventory.template.capacity["cpu"]) == (0, 10, 2000)
+        assert (first.provider_id[:6], first.aliases) == ("box://", (f"node-{first.id}",))
+        assert (failed.state, failed.failure.kind) == ("failed", "StockOut")
+        await provider.delete([Victim(second), Victim(failed)])
+        await capi.settle()
+        assert list(await capi.machines(name)) == [first.id]
+
+
+async def test_a_crash_between_the_mark_and_the_replicas_lowers_them_once(capi, faulty, open_group, three):
+    provider, first, second, third = three
+
+    async def crash(_):
+        raise ApiError(0, "NoAnswer")
+
+    faulty.before = at_scale(crash)
+    with pytest.raises(AnswerLost):
+        await provider.delete([third])
+    assert (await capi.marked(), await capi.replicas("a")) == (names(third), 3)
+    for _ in range(2):
+        await open_group().delete([third])
+    assert await survivors(capi) == names(first, second)
+
+
+async def test_our_mark_from_a_delete_that_was_given_up_costs_no_machine(capi, three):
+    provider, first, second, third = three
+    await capi.annotate("Machine", first.machine.id, {DELETE_MACHINE: "nodescaler"})
+    await provider.delete([third])
+    assert await survivors(capi) == names(first, second)
+
+
+async def test_two_deletes_ahead_of_cluster_api_each_cost_their_own_machine(capi, three):
+    provider, first, second, third = three
+    await provider.delete([third])
+    await provider.delete([second, third])
+    assert await survivors(capi) == names(first)
+
+
+async def test_a_machine_that_someone_else_marked_stops_every_delete_but_its_own(capi, three):
+    provider, first, second, third = three
+    await capi.annotate("Machine", second.machine.id, {DELETE_MACHINE: "yes"})
+    assert second.machine.id in (await provider.read()).cannot_shrink
+    with pytest.raises(ProviderError, match="would be deleted first"):
+        await provider.delete([third])
+    await provider.delete([second])
+    assert await survivors(capi) == names(first, third)
+
+
+async def test_a_write_survives_a_change_of_status_but_not_one_of_replicas(capi, faulty, three):
+    provider, *_ = three
+    faulty.before = at_scale(lambda turn: capi.patch(MD, "a", status={"replicas": turn}), times=3)
+    await provider.grow(3, 4)
+    faulty.before = at_scale(lambda _: capi.patch(MD, "a", spec={"replicas": 9}))
+    with pytest.raises(TargetMoved):
+        await provider.grow(4, 5)
+    assert await capi.replicas("a") == 9
+
+
+async def test_a_delete_that_is_refused_takes_its_marks_back(capi, faulty, three):
+    provider, first, *_ = three
+    faulty.before = at_scale(lambda turn: capi.patch(MD, "a", status={"replicas": turn}), times=99)
+    with pytest.raises(TargetMoved):
+        await provider.delete([first])
+    assert (await capi.marked(), await capi.replicas("a")) == (set(), 3)
+
+
+async def test_a_rollout_lets_the_group_grow_but_not_shrink(capi, client, three):
+    provider, first, *_ = three
+
+    async def refused():
+        assert "rollout" in (await provider.read()).cannot_shrink
+        with pytest.raises(ProviderError, match="rollout"):
+            await provider.delete([first])
+
+    await capi.patch(MD, "a", spec={"template": {"spec": {"version": "v1.35.0"}}})
+    await refused()
+    await capi.patch(MD, "a", spec={"template": {"spec": {"version": "v1.34.0"}}})
+    assert (await provider.read()).cannot_shrink is None
+    deployment = await client.get(capi.path(MD, "a"))
+    await capi.add_owned(deployment, "MachineSet", "a-2", deployment["spec"] | {"replicas": 1})
+    await refused()
+    await provider.grow(3, 4)
+    assert (await capi.marked(), await capi.replicas("a")) == (set(), 4)
+
+
+async def test_missing_machines_stop_a_delete_and_can_be_given_up_unless_that_risks_a_sick_one(capi, three):
+    provider, first, _, third = three
+    await provider.grow(3, 5)
+    with pytest.raises(ProviderError, match="yet to create"):
+        await provider.delete([third])
+    await provider.cancel(5, 4)
+    await capi.patch("Machine", first.machine.id, status={"conditions": [{"type": "NodeHealthy", "status": "False"}]})
+    with pytest.raises(ProviderError, match="unhealthy Machine"):
+        await provider.cancel(4, 3)
+    assert await capi.replicas("a") == 4
+
+
+async def test_a_machine_that_cluster_api_is_replacing_lowers_nothing(capi, client, three):
+    provider, first, second, _ = three
+    await capi.patch("Machine", first.machine.id, metadata={"finalizers": ["example.com/slow"]})
+    await client.delete(capi.path("Machine", first.machine.id))
+    await provider.delete([first])
+    with pytest.raises(ProviderError, match="still replacing"):
+        await provider.delete([second])
+    assert await capi.replicas("a") == 3
+
+
+async def test_a_pool_whose_cloud_would_pick_the_victim_grows_but_never_shrinks(capi, open_group):
+    await capi.add_group("a", "MachinePool", replicas=2)
+    await capi.patch("MachinePool", "a", spec={"providerIDList": ["box://1", "box://2"]})
+    provider = open_group("MachinePool")
+    inventory = await provider.read()
+    assert [machine.id for machine in inventory.machines] == ["box://1", "box://2"]
+    await provider.grow(2, 3)
+    for call in (provider.delete([Victim(inventory.machines[0])]), provider.cancel(3, 2)):
+        with pytest.raises(ProviderError, match="the cloud would pick"):
+            await call
+    await capi.settle()
+    await capi.patch("MachinePool", "a", spec={"template": {"spec": {"infrastructureRef": {"kind": "AWSMachinePool"}}}})
+    assert "lets the cloud pick" in (await provider.read()).cannot_shrink
+
+
+TOPOLOGY = {"topology": {"workers": {"machineDeployments": [{"name": "workers", "replicas": 3}]}}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "change", "reason"),
+    [
+        (MD, "a", {"spec": {"paused": True}}, "MachineDeployment is paused"),
+        (MD, "a", {"metadata": {"annotations": {f"{GROUP}/paused": ""}}}, "MachineDeployment is paused"),
+        (MD, "a", {"metadata": {"annotations": {f"{GROUP}/replicas-managed-by": ""}}}, "another autoscaler"),
+        ("Cluster", "prod", {"spec": {"paused": True}}, "Cluster prod is paused"),
+        ("Cluster", "prod", {"spec": TOPOLOGY}, "topology sets its replicas"),
+    ],
+)
+async def test_what_is_paused_or_sized_by_others_is_left_alone(capi, open_group, three, kind, name, change, reason):
+    await capi.patch(MD, "a", metadata={"labels": {f"topology.{GROUP}/deployment-name": "workers"}})
+    await capi.patch(kind, name, **change)
+    provider = open_group()
+    inventory = await provider.read()
+    assert reason in inventory.cannot_grow
+    assert reason in inventory.cannot_shrink
+    for call in (provider.grow(3, 4), provider.delete([three[1]])):
+        with pytest.raises(ProviderError, match=reason):
+            await call
+    assert (await capi.marked(), await capi.replicas("a")) == (set(), 3)
+
+
+async def test_a_deployments_own_machine_set_is_no_group(open_group, three):
+    assert "name that instead" in (await open_group("MachineSet", "a-1").read()).cannot_grow
+
+
+async def test_annotations_win_over_the_infrastructure_template(capi, open_group):
+    declared = {
+        "memory": "30Gi",
+        "ephemeral-disk": "100Gi",
+        "gpu-count": "2",
+        "labels": "tier=gpu, empty=",
+        "taints": "gpu=yes:NoSchedule,bare:NoExecute",
+        "csi-driver": "disk.example.com=16",
+    }
+    await capi.add_group("a", annotations={f"{CAPACITY}/{key}": value for key, value in declared.items()})
+    await capi.add_infrastructure(
+        "a", {"capacity": {"cpu": "8", "memory": "32Gi"}, "nodeInfo": {"architecture": "arm64"}}
+    )
+    labels = {"node-role.kubernetes.io/worker": "", "stays-on-the-machine": "yes"}
+    taints = [{"key": "gpu", "value": "no", "effect": "NoSchedule", "propagation": "Always"}]
+    await capi.patch(MD, "a", spec={"template": {"metadata": {"labels": labels}, "spec": {"taints": taints}}})
+    size = {"cpu": 8000, "memory": 30 * 2**30, "ephemeral-storage": 100 * 2**30, "nvidia.com/gpu": 2, "pods": 110}
+    system = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "arm64"}
+    assert (await open_group().read()).template == Template(
+        size,
+        size,
+        system | {"node-role.kubernetes.io/worker": "", "tier": "gpu", "empty": ""},
+        (Taint("gpu", "yes"), Taint("bare", "", "NoExecute")),
+        {"disk.example.com": 16},
+    )
+
+
+async def test_what_cannot_be_read_is_named(capi, open_group):
+    with pytest.raises(ProviderError, match="machinedeployments/a does not exist"):
+        await open_group().read()
+    await capi.add_group("a", annotations={f"{CAPACITY}/cpu": "four"})
+    inventory = await open_group().read()
+    assert inventory.template is None
+    assert "'four' is not a quantity" in inventory.notes[0]
+    await capi.annotate(MD, "a", {MAX_SIZE: "ten"})
+    with pytest.raises(ProviderError, match="max-size must be a whole number"):
+        await open_group().read()
+    await capi.patch(MD, "a", spec={"replicas": None})
+    with pytest.raises(ProviderError, match="size is unknown"):
+        await open_group().grow(0, 1)
+
+
+async def test_a_quota_that_shows_only_in_a_condition_fails_the_machine(capi, three):
+    provider, first, second, _ = three
+    for victim, message in ((first, "vCPU quota exceeded"), (second, "waiting for the network")):
+        status = {
+            "nodeRef": None,
+            "conditions": [{"type": "InfrastructureReady", "status": "False", "message": message}],
+        }
+        await capi.patch("Machine", victim.machine.id, spec={"providerID": None}, status=status)
+    over, waiting, _ = (await provider.read()).machines
+    assert (over.state, over.failure.kind, waiting.state) == ("failed", "Quota", "creating")
+
+
+async def test_repair_is_left_to_a_health_check_that_selects_the_group(capi, open_group):
+    for name in "ab":
+        await capi.add_group(name)
+    selector = {"matchExpressions": [{"key": f"{GROUP}/deployment-name", "operator": "In", "values": ["a"]}]}
+    await capi.create("MachineHealthCheck", "ours", {"clusterName": "prod", "selector": selector})
+    await capi.create("MachineHealthCheck", "elsewhere", {"clusterName": "test", "selector": {}})
+    assert [(await open_group(name=name).read()).repairs_itself for name in "ab"] == [True, False]
+
+
+LEAST_RULES = [
+    {
+        "apiGroups": [GROUP],
+        "resources": ["machinedeployments", "machinesets", "machinepools"],
+        "verbs": ["get", "list"],
+    },
+    {"apiGroups": [GROUP], "resources": [f"{kind.lower()}s/scale" for kind in SCALABLE], "verbs": ["patch"]},
+    {"apiGroups": [GROUP], "resources": ["machines"], "verbs": ["list", "patch"]},
+    {"apiGroups": [GROUP], "resources": ["clusters"], "verbs": ["get"]},
+    {"apiGroups": [GROUP], "resources": ["machinehealthchecks"], "verbs": ["list"]},
+    {"apiGroups": [f"infrastructure.{GROUP}"], "resources": ["*"], "verbs": ["get"]},
+]
+
+
+async def test_a_kubeconfig_from_a_secret_rotates_and_needs_only_the_documented_rules(
+    capi, client, cluster, faulty, open_group, three, tmp_path
+):
+    async def store(token):
+        cluster.write_kubeconfig(tmp_path / "kubeconfig", {"token": token})
+        await put_secret(client, "management", {"value": (tmp_path / "kubeconfig").read_bytes()})
+
+    provider = open_group(kubeconfigSecret="management")
+    await store("expired")
+    with pytest.raises(ProviderError, match="401"):
+        await provider.read()
+    await store(cluster.account_token("scaler", LEAST_RULES))
+
+    async def allowed():
+        with suppress(ProviderError):
+            return await provider.read()
+
+    assert (await eventually(allowed)).notes == ()
+    await provider.delete([three[3]])
+    await provider.grow(2, 4)
+    faulty.may_write = lambda: False
+    with pytest.raises(ProviderError, match="does not hold the Lease"):
+        await provider.grow(4, 5)
+    assert await capi.replicas("a") == 4
+
+
+@pytest.mark.parametrize("text", [b"token: [hunter2", b"hunter2", b"users: [{name: hunter2, user: {exec: {a: b}}}]"])
+async def test_a_kubeconfig_that_cannot_be_used_is_never_quoted(client, open_group, text):
+    await put_secret(client, "management", {"kubeconfig": text})
+    with pytest.raises(ProviderError, match="Secret default/management: it must hold a kubeconfig") as caught:
+        await open_group(kubeconfigSecret="management").read()
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_discovery_finds_the_annotated_objects_of_one_cluster(capi, client):
+    async def found(**source):
+        entry = Discovery.model_validate({"clusterAPI": {"clusterName": "prod"} | source})
+        return {
+            (each.provider.cluster_api.kind, each.name): each for each in await Providers(client, False).discover(entry)
+        }
+
+    option = {f"{GROUP}/autoscaling-options-scaledownunneededtime": "2m"}
+    await capi.add_group("a", annotations=option, labels={"team": "web"})
+    await capi.add_group("pool", "MachinePool")
+    await capi.add_group("off", annotations={MAX_SIZE: "0"})
+    await capi.add_group("other", cluster="test")
+    await capi.settle()
+    assert set(await found()) == {(MD, "a"), ("MachinePool", "pool")}
+    (only,) = (await found(labels={"team": "web"})).values()
+    assert (only.tags, only.options) == ({"team": "web"}, {"scaledownunneededtime": "2m"})
+    await client.create("/api/v1/namespaces", {"metadata": {"name": "twin"}})
+    await capi.add_group("a", namespace="twin")
+    with pytest.raises(ProviderError, match="set namespace"):
+        await found()
+    assert len(await found(namespace="default")) == 2

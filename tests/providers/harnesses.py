@@ -1,0 +1,112 @@
+"""Each provider's stand-in cloud, as the conformance suite drives it.
+
+The groups "a" and "b" exist and are empty. `open` gives a provider as after a restart; `settle` lets the cloud finish
+its work; `target` and `machine_ids` are the cloud's own truth; `limit_stock` and `fault` make it misbehave.
+"""
+
+from contextlib import contextmanager
+
+import msgspec
+import pytest
+
+from tests.support.grpc_cloud import WRITES, Code
+from tests.support.waiting import eventually
+
+
+class GrpcHarness:
+    def __init__(self, cloud, opener):
+        self._cloud = cloud
+        self._opener = opener
+
+    def open(self, name="a"):
+        return self._opener.open(grpc={"address": self._cloud.address, "id": name, "insecure": True, "timeout": "2s"})
+
+    async def settle(self):
+        self._cloud.settle()
+
+    async def target(self, name="a"):
+        return self._cloud.groups[name].target
+
+    async def machine_ids(self, name="a"):
+        return {key for key, (state, _, _) in self._cloud.groups[name].machines.items() if state == 1}
+
+    async def limit_stock(self, count):
+        self._cloud.groups["a"].stock = count
+
+    @contextmanager
+    def fault(self, kind):
+        cloud, reads = self._cloud, ("NodeGroupTargetSize", "NodeGroupNodes")
+        throttled = {"throttled": reads + WRITES, "reads throttled": reads}.get(kind, ())
+        cloud.refuse = dict.fromkeys(throttled, (Code.UNKNOWN, "Throttling: Rate exceeded"))
+        cloud.silent = reads + WRITES if kind == "silent" else ()
+        cloud.lose = WRITES if kind == "lost" else ()
+        yield
+        cloud.refuse, cloud.silent, cloud.lose = {}, (), ()
+
+
+class ClusterApiHarness:
+    def __init__(self, capi, faulty, opener):
+        self._capi = capi
+        self._opener = opener
+        self.settle, self.fault = capi.settle, faulty.fault
+
+    def open(self, name="a"):
+        return self._opener.open(clusterAPI={"namespace": "default", "name": name})
+
+    async def target(self, name="a"):
+        return await self._capi.replicas(name)
+
+    async def machine_ids(self, name="a"):
+        return {key for key, each in (await self._capi.machines(name)).items() if "nodeRef" in each["status"]}
+
+    async def limit_stock(self, count):
+        self._capi.stock = count
+
+
+class SimulatedHarness:
+    def __init__(self, client, faulty, opener):
+        self._client = client
+        self._opener = opener
+        self._spec = {"bootTime": "0s"}
+        self.fault = faulty.fault
+
+    def open(self, name="a"):
+        return self._opener.open(name, simulated=self._spec)
+
+    async def settle(self):
+        async def settled():
+            states = [state for name in "ab" for state in (await self._states(name)).values()]
+            return not {"creating", "deleting"}.intersection(states)
+
+        await eventually(settled)
+
+    async def target(self, name="a"):
+        return sum(state != "deleting" for state in (await self._states(name)).values())
+
+    async def machine_ids(self, name="a"):
+        return {key for key, state in (await self._states(name)).items() if state == "running"}
+
+    async def limit_stock(self, count):
+        self._spec["stock"] = count
+
+    async def _states(self, name):
+        stored = await self._client.find(f"/api/v1/namespaces/default/configmaps/simulated-{name}")
+        machines = msgspec.json.decode(stored["data"]["machines"]) if stored else {}
+        return {key: record["state"] for key, record in machines.items()}
+
+
+@pytest.fixture
+def grpc_harness(cloud, plain_opener):
+    return GrpcHarness(cloud, plain_opener)
+
+
+@pytest.fixture
+async def cluster_api_harness(capi, faulty, opener):
+    await capi.add_group("a")
+    await capi.add_group("b")
+    return ClusterApiHarness(capi, faulty, opener)
+
+
+@pytest.fixture
+def simulated_harness(client, faulty, opener):
+    return SimulatedHarness(client, faulty, opener)
