@@ -45,6 +45,9 @@ def _checked_quantity(text: str) -> str:
 
 
 _DURATION_RULE = (f"self.matches(r'{duration.PATTERN}')", "must be a duration such as 90s, 10m or 1h30m (a day is 24h)")
+# A CEL rule over maps of quantities is beyond the API server's cost limit, and a refusal by pattern only quotes the
+# pattern. So the advice is a branch of it that nothing matches.
+_QUANTITY_PATTERN = f"$ a quantity such as 4, 3920m or 14Gi |{quantity.PATTERN}"
 
 Duration = Annotated[
     float,
@@ -66,7 +69,7 @@ Quantity = Annotated[
     str,
     BeforeValidator(str),
     AfterValidator(_checked_quantity),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": quantity.PATTERN, "minimum": 0, "maxLength": 64}),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY_PATTERN, "minimum": 0, "maxLength": 64}),
 ]
 Resources = dict[str, Quantity]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]

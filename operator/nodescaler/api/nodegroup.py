@@ -90,7 +90,7 @@ class GroupSettings(Model):
     """The most machines. The provider's own maximum if unset."""
     price_per_hour: Price | None = None
     """The price of one machine. If unset, the provider's price, or else an estimate from the machine's size."""
-    priority: int = Field(0, ge=-(2**31), lt=2**31)
+    priority: int = Field(0, ge=-(2**31), le=2**31 - 1)
     """Groups of higher priority are tried first; cost decides among equals."""
     policy: str = Field("default", min_length=1, max_length=253)
     """The AutoscalerPolicy that governs this group."""

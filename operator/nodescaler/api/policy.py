@@ -135,7 +135,7 @@ class PolicyStatus(Model):
 
 
 class AutoscalerPolicy(Model):
-    """The rules by which the groups that name it are scaled. Applying the one called `default` turns the operator on."""
+    """The rules for scaling the groups that name it. Applying the one called `default` turns the operator on."""
 
     metadata: Metadata
     spec: PolicySpec = PolicySpec()

@@ -87,8 +87,16 @@ _KINDS = ("simulated", "grpc", "clusterAPI", "aws")
 _ONE = "set exactly one of simulated, grpc, clusterAPI and aws"
 
 
+def _same(field: str) -> str:
+    """Spelled without CEL's optional fields, which releases before 1.29 lack."""
+    new, old = f"self.{field}", f"oldSelf.{field}"
+    if field == "clusterAPI.kind":
+        return " == ".join(f"(has({each}) ? {each} : 'MachineDeployment')" for each in (new, old))
+    return f"(has({new}) ? has({old}) && {new} == {old} : !has({old}))"
+
+
 def _unchanged(kind: str, *fields: str) -> tuple[str, str]:
-    same = " && ".join(f"self.{kind}.?{field} == oldSelf.{kind}.?{field}" for field in fields)
+    same = " && ".join(_same(f"{kind}.{field}") for field in fields)
     message = f"provider.{kind} cannot be pointed at other machines: create another NodeGroup"
     return f"!has(self.{kind}) || !has(oldSelf.{kind}) || {same}", message
 
