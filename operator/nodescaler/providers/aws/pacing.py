@@ -1,0 +1,98 @@
+"""Ways to call AWS less: its rate limits are shared by everything in the account."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
+from typing import Any, Generic, TypeVar
+
+from nodescaler.providers.protocol import ProviderError
+
+T = TypeVar("T")
+Spawn = Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"]
+
+PATIENCE = 1.0
+"""How long a reader waits for a newer value when it has an older one."""
+RETRY_AFTER = 30.0
+
+
+def clock() -> float:
+    return asyncio.get_running_loop().time()
+
+
+class Pace:
+    """A token bucket."""
+
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._gap = 1 / per_second
+        self._credit = (burst - 1) * self._gap
+        self._next = float("-inf")
+
+    async def turn(self) -> None:
+        mine = max(self._next, clock() - self._credit)
+        self._next = mine + self._gap
+        await asyncio.sleep(mine - clock())
+
+
+class Batch(Generic[T]):
+    """Gathers look-ups into one call. That call starts after each of them was asked, so no answer is stale."""
+
+    def __init__(self, load: Callable[[list[str]], Awaitable[Mapping[str, T]]], pace: Pace, spawn: Spawn) -> None:
+        self._load, self._pace, self._spawn = load, pace, spawn
+        self._names: set[str] = set()
+        self._gathering: asyncio.Task[Mapping[str, T]] | None = None
+
+    async def get(self, name: str) -> T | None:
+        self._names.add(name)
+        self._gathering = self._gathering or self._spawn(self._send())
+        return (await asyncio.shield(self._gathering)).get(name)
+
+    async def _send(self) -> Mapping[str, T]:
+        await self._pace.turn()
+        names, self._names, self._gathering = self._names, set(), None
+        return await self._load(sorted(names))
+
+
+class Cached(Generic[T]):
+    """One value that seldom changes. The last good one stands in while AWS is slow or failing."""
+
+    def __init__(self, lifetime: float, spawn: Spawn) -> None:
+        self._lifetime, self._spawn = lifetime, spawn
+        self._value: tuple[T] | None = None
+        self._key: Hashable = None
+        self._loading: asyncio.Task[T] | None = None
+        self._started = self._expires = 0.0
+
+    async def get(self, load: Callable[[], Awaitable[T]], key: Hashable = None, wait: float | None = None) -> T:
+        """Another `key` drops the value. With no value, waits for one until `wait` after the load began."""
+        if key != self._key:
+            self._key, self._value, self._loading = key, None, None
+        if self._loading is None or (self._loading.done() and clock() >= self._expires):
+            self._start(load)
+        loading, older = self._loading, self._value
+        assert loading
+        if not loading.done():
+            wait = PATIENCE if older else wait
+            await asyncio.wait([loading], timeout=wait and max(0, self._started + wait - clock()))
+        if older and (not loading.done() or isinstance(loading.exception(), ProviderError)):
+            return older[0]
+        if not loading.done():
+            raise ProviderError("AWS has not answered yet")
+        if error := loading.exception():
+            raise error.with_traceback(None)  # or its traceback would grow with every reader
+        return loading.result()
+
+    async def fresh(self, load: Callable[[], Awaitable[T]]) -> T:
+        return await asyncio.shield(self._start(load))
+
+    def _start(self, load: Callable[[], Awaitable[T]]) -> "asyncio.Task[T]":
+        self._started = clock()
+        self._loading = self._spawn(self._keep(load))
+        return self._loading
+
+    async def _keep(self, load: Callable[[], Awaitable[T]]) -> T:
+        self._expires = clock() + min(self._lifetime, RETRY_AFTER)
+        value = await load()
+        if self._loading is asyncio.current_task():
+            # Jitter keeps the groups from all asking again at once.
+            self._value, self._expires = (value,), clock() + self._lifetime * random.uniform(0.8, 1)
+        return value

@@ -1,0 +1,207 @@
+"""One Auto Scaling group, named by itself or by its EKS managed node group."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from nodescaler.api.providers import AwsSpec
+from nodescaler.cluster.inventory import Failure, Inventory, Machine
+from nodescaler.providers.aws import activities
+from nodescaler.providers.aws.group import Group, Instance, cannot_grow, cannot_shrink, warnings
+from nodescaler.providers.aws.launch import Launch, launch_key, read_launch
+from nodescaler.providers.aws.pacing import Cached
+from nodescaler.providers.aws.prices import hourly_price
+from nodescaler.providers.aws.region import Json, Region
+from nodescaler.providers.aws.size import Size
+from nodescaler.providers.aws.template import is_windows, next_node
+from nodescaler.providers.backend import expect_increase
+from nodescaler.providers.protocol import ProviderError, Victim
+
+T = TypeVar("T")
+
+LIFETIMES = {"activities": 2.0, "rollout": 60.0, "launch": 300.0, "price": 300.0}
+PRICE_WAIT = 5.0
+"""A private cluster may have no route to the price list, and must not wait for it."""
+_REFRESHING = "an instance refresh is in progress"
+
+
+class AwsProvider:
+    def __init__(self, region: Region, spec: AwsSpec) -> None:
+        self._region = region
+        self._eks_names = (spec.eks.cluster, spec.eks.node_group) if spec.eks else None
+        self._size = Size(region, spec.auto_scaling_group) if spec.auto_scaling_group else None
+        self._writing = asyncio.Lock()
+        self._last_launch: Launch | None = None
+        self._short_since = time.time() - activities.RECENT
+        """Launches that failed before this say nothing about the machines that are missing now."""
+        self._activities: Cached[list[Json]] = Cached(LIFETIMES["activities"], region.spawn)
+        self._node_group: Cached[Json] = Cached(LIFETIMES["rollout"], region.spawn)
+        self._refreshing: Cached[bool] = Cached(LIFETIMES["rollout"], region.spawn)
+        self._launch: Cached[Launch] = Cached(LIFETIMES["launch"], region.spawn)
+        self._price: Cached[float] = Cached(LIFETIMES["price"], region.spawn)
+
+    async def read(self) -> Inventory:
+        size = await self._find()
+        asked = time.time()
+        group = await size.read()
+        if len(group.live) >= group.desired:
+            self._short_since = max(self._short_since, asked)
+        eks = await self._eks(group)
+        notes = warnings(group, eks)
+        if size.protected and not self._writing.locked():
+            notes.append(f"instances left protected from scale-in until the next resize: {len(size.protected)}")
+        failure, held, (launch, price) = await asyncio.gather(
+            _or_note(self._failure(group), notes, "failed launches go unseen"),
+            self._held(group, eks),
+            self._offer(group, eks, notes),
+        )
+        template, remarks = next_node(self._region.name, group, eks, launch) if launch else (None, [])
+        counted = group.counts_instances
+        return Inventory(
+            identity=f"aws/{self._region.name}/{group.name}",
+            target=group.desired if counted else len(group.live),
+            machines=tuple(self._machine(instance, launch) for instance in group.instances),
+            min_size=group.wire["MinSize"] if counted else 0,
+            max_size=group.wire["MaxSize"],
+            template=template,
+            price=price,
+            spot=_is_spot(eks, launch),
+            zones=group.zones,
+            failure=failure,
+            cannot_grow=cannot_grow(group, eks),
+            cannot_shrink=held,
+            repairs_itself=eks.get("nodeRepairConfig", {}).get("enabled", False),
+            notes=(*sorted(notes), *remarks),
+        )
+
+    async def grow(self, current: int, target: int) -> None:
+        async with self._writing:
+            size = await self._find()
+            group = await size.read_to_write(current)
+            expect_increase(current, target)
+            _refuse(cannot_grow(group, {}))
+            if target > group.wire["MaxSize"]:
+                raise ProviderError(f"the maximum size of {group.name} is {group.wire['MaxSize']}")
+            if len(group.live) >= current:
+                self._short_since = time.time()
+            await size.resize(group, target)
+            await size.release()
+
+    async def delete(self, victims: Sequence[Victim]) -> None:
+        async with self._writing:
+            size = await self._find()
+            named = {victim.machine.id for victim in victims}
+            group = await size.read()
+            if named.isdisjoint(instance.id for instance in group.live):
+                return
+            await self._check_shrinkable(group)
+            group = await size.read_to_write()
+            doomed = [instance.id for instance in group.live if instance.id in named]
+            if doomed and max(group.desired, len(group.live)) - len(doomed) < group.wire["MinSize"]:
+                raise ProviderError(f"the minimum size of {group.name} is {group.wire['MinSize']}")
+            await size.terminate(group, doomed)
+            await size.release()
+
+    async def cancel(self, current: int, target: int) -> None:
+        async with self._writing:
+            size = await self._find()
+            group = await size.read_to_write(current)
+            if target >= current:
+                raise ProviderError(f"cannot lower {group.name} from {current} to {target}")
+            if target < group.wire["MinSize"]:
+                raise ProviderError(f"the minimum size of {group.name} is {group.wire['MinSize']}")
+            await self._check_shrinkable(group)
+            await size.give_up(current, target)
+
+    async def close(self) -> None:
+        """All that is open belongs to the region."""
+
+    async def _find(self) -> Size:
+        """EKS names the Auto Scaling group, and names another if the node group is made again."""
+        if self._eks_names:
+            eks = await self._node_group.get(partial(self._describe_node_group, *self._eks_names))
+            names = [group["name"] for group in eks.get("resources", {}).get("autoScalingGroups", ())]
+            if len(names) != 1:
+                raise ProviderError(f"the EKS node group is {eks.get('status')}, with {len(names)} Auto Scaling groups")
+            if not self._size or self._size.name != names[0]:
+                self._size = Size(self._region, names[0])
+        assert self._size
+        return self._size
+
+    async def _eks(self, group: Group, *, fresh: bool = False) -> Json:
+        """The managed node group that owns the group. Empty if none does."""
+        names = self._eks_names or group.eks_names
+        if not names:
+            return {}
+        load = partial(self._describe_node_group, *names)
+        return await (self._node_group.fresh(load) if fresh else self._node_group.get(load))
+
+    async def _describe_node_group(self, cluster: str, name: str) -> Json:
+        answer = await self._region.call("eks:DescribeNodegroup", clusterName=cluster, nodegroupName=name)
+        return dict(answer.get("nodegroup", {}))
+
+    async def _held(self, group: Group, eks: Json) -> str | None:
+        if (reason := cannot_shrink(group, eks)) or not (group.desired or group.live):
+            return reason
+        try:
+            refreshing = await self._refreshing.get(partial(activities.refreshing, self._region, group.name))
+        except ProviderError as error:
+            return f"cannot tell whether an instance refresh is in progress: {error}"
+        return _REFRESHING if refreshing else None
+
+    async def _check_shrinkable(self, group: Group) -> None:
+        _refuse(cannot_shrink(group, await self._eks(group, fresh=True)))
+        if await self._refreshing.fresh(partial(activities.refreshing, self._region, group.name)):
+            raise ProviderError(_REFRESHING)
+
+    async def _failure(self, group: Group) -> Failure | None:
+        if len(group.live) >= group.desired or not group.counts_instances:
+            return None
+        recent = await self._activities.get(partial(activities.latest, self._region, group.name), group.desired)
+        return activities.launch_failure(recent, self._short_since)
+
+    async def _offer(self, group: Group, eks: Json, notes: list[str]) -> tuple[Launch | None, float | None]:
+        try:
+            launch = await self._launch.get(partial(read_launch, self._region, group), launch_key(group))
+        except ProviderError as error:
+            notes.append(f"cannot read what the group launches: {error}")
+            if not self._last_launch:
+                return None, None
+            launch = replace(self._last_launch, current=False)
+        self._last_launch = launch
+        if eks.get("capacityType") == "SPOT":
+            launch = replace(launch, on_demand_share=0)
+        windows = is_windows(group, eks)
+        key = (launch.on_demand_share, group.zones, windows, *(kind["InstanceType"] for kind in launch.types))
+        price = self._price.get(partial(hourly_price, self._region, launch, group.zones, windows), key, PRICE_WAIT)
+        return launch, await _or_note(price, notes, "AWS gives no price")
+
+    def _machine(self, instance: Instance, launch: Launch | None) -> Machine:
+        domain = "ec2.internal" if self._region.name == "us-east-1" else f"{self._region.name}.compute.internal"
+        return Machine(
+            id=instance.id,
+            state=instance.state,
+            provider_id=f"aws:///{instance.zone}/{instance.id}",
+            aliases=(instance.id, f"{instance.id}.{domain}"),
+            outdated=launch.outdated(instance) if launch and launch.current else None,
+        )
+
+
+def _is_spot(eks: Json, launch: Launch | None) -> bool:
+    return launch.on_demand_share < 1 if launch else eks.get("capacityType") == "SPOT"
+
+
+def _refuse(reason: str | None) -> None:
+    if reason:
+        raise ProviderError(reason)
+
+
+async def _or_note(detail: Awaitable[T], notes: list[str], consequence: str) -> T | None:
+    try:
+        return await detail
+    except ProviderError as error:
+        notes.append(f"{consequence}: {error}")
+        return None

@@ -1,0 +1,163 @@
+"""A group's desired capacity, and the only writes that change it."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from nodescaler.providers.aws import activities
+from nodescaler.providers.aws.group import Group
+from nodescaler.providers.aws.pacing import clock
+from nodescaler.providers.aws.region import Region, chunks
+from nodescaler.providers.backend import expect_target
+from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved
+
+SETTLE = 2.0
+"""How long AWS is given to show what a write has set off."""
+LAG = 10.0
+"""How long a describe that still shows the size before our write is taken for stale."""
+ATTEMPTS = 4
+_MOST_PROTECTED = 50
+
+
+class Size:
+    """AWS has no conditional write and its reads may lag, so this remembers what it wrote. One write at a time."""
+
+    def __init__(self, region: Region, name: str) -> None:
+        self.name = name
+        self.protected: set[str] = set()
+        """The instances that we have protected from scale-in, and must release."""
+        self._region = region
+        self._terminated: dict[str, bool] = {}
+        """Whether each lowered the desired capacity."""
+        self._resized: tuple[int, int, float] | None = None
+        """From, to and when."""
+        self._writes = 0
+        self._unsure_until = 0.0
+
+    async def read(self) -> Group:
+        writes = None
+        while writes != self._writes:  # a describe that overlapped a write could show either side of it
+            writes = self._writes
+            wire = await self._region.groups.get(self.name)
+        if wire is None:
+            raise ProviderError(f"there is no Auto Scaling group {self.name} in {self._region.name}")
+        return self._with_our_writes(Group.parse(wire))
+
+    async def read_to_write(self, expected: int | None = None) -> Group:
+        await asyncio.sleep(self._unsure_until - clock())
+        await self._region.turn_to_write()
+        group = await self.read()
+        if expected is not None:
+            expect_target(expected, group.desired)
+        return group
+
+    async def resize(self, group: Group, desired: int) -> None:
+        params = {"AutoScalingGroupName": self.name, "DesiredCapacity": desired, "HonorCooldown": False}
+        await self._write("autoscaling:SetDesiredCapacity", **params)
+        self._resized = (group.desired, desired, clock())
+
+    async def terminate(self, group: Group, ids: list[str]) -> None:
+        # A group that is over its size must not be lowered further: AWS would pick one more victim.
+        surplus = len(group.live) - group.desired
+        for done, instance in enumerate(ids):
+            try:
+                await self._terminate(instance, decrement=done >= surplus)
+            except ProviderError as error:
+                if not done:
+                    raise
+                raise AnswerLost(f"terminated {done} of {len(ids)} instances, then {error}", error.kind) from None
+
+    async def give_up(self, current: int, target: int) -> None:
+        """Lowers the desired capacity with every instance protected, since one more may launch at any moment."""
+        group = await self._read_unfilled(current, target)
+        lowered = False
+        try:
+            await self._protect(group)
+            group = await self._read_unfilled(current, target)
+            if not all(one.protected or one.id in self.protected for one in group.live):
+                raise TargetMoved(f"an instance has just joined {self.name}")
+            await self.resize(group, target)
+            lowered = True
+            await self._keep_late_arrivals()
+        except ProviderError as error:
+            if lowered:
+                raise AnswerLost(f"lowered the desired capacity of {self.name}, then {error}", error.kind) from None
+            raise
+        finally:
+            await self.release()
+
+    async def release(self) -> None:
+        """Lifts our protection, unless AWS could then pick a victim. What stays is tried after the next write."""
+        if not self.protected:
+            return
+        with suppress(ProviderError):
+            await asyncio.sleep(self._unsure_until - clock())
+            recent, group = await activities.latest(self._region, self.name), await self.read()
+            if len(group.live) <= group.desired and not activities.launch_under_way(recent, group):
+                await self._set_protection([one.id for one in group.live if one.id in self.protected], on=False)
+                self.protected.clear()
+
+    async def _read_unfilled(self, current: int, target: int) -> Group:
+        recent, group = await activities.latest(self._region, self.name), await self.read_to_write(current)
+        if len(group.live) > target:
+            raise TargetMoved(f"{self.name} has {len(group.live)} instances, more than the {target} to keep")
+        if activities.launch_under_way(recent, group) or any(one.state == "creating" for one in group.live):
+            raise ProviderError(f"{self.name} is launching an instance, which cannot be protected from scale-in yet")
+        return group
+
+    async def _keep_late_arrivals(self) -> None:
+        for attempt in range(ATTEMPTS):
+            await asyncio.sleep(SETTLE if attempt else 0)
+            recent, group = await activities.latest(self._region, self.name), await self.read_to_write()
+            if len(group.live) > group.desired:
+                await self.resize(group, len(group.live))
+            elif attempt and not activities.launch_under_way(recent, group):
+                return
+
+    async def _protect(self, group: Group) -> None:
+        exposed = [instance.id for instance in group.live if not instance.protected]
+        self.protected.update(exposed)
+        await self._set_protection(exposed, on=True)
+
+    async def _set_protection(self, ids: list[str], *, on: bool) -> None:
+        for some in chunks(ids, _MOST_PROTECTED):
+            params = {"AutoScalingGroupName": self.name, "InstanceIds": some, "ProtectedFromScaleIn": on}
+            await self._region.call("autoscaling:SetInstanceProtection", **params)
+
+    async def _terminate(self, instance: str, *, decrement: bool) -> None:
+        params = {"InstanceId": instance, "ShouldDecrementDesiredCapacity": decrement}
+        for attempt in range(1, ATTEMPTS + 1):
+            await self._region.turn_to_write()
+            try:
+                await self._write("autoscaling:TerminateInstanceInAutoScalingGroup", **params)
+            except ProviderError as error:
+                if "No managed instance found" in str(error):
+                    return
+                # Only a throttled call is known to have done nothing.
+                if error.kind != "Throttled" or attempt == ATTEMPTS:
+                    raise
+                await asyncio.sleep(SETTLE * attempt / 2)
+            else:
+                self._terminated[instance], self._resized = decrement, None
+                return
+
+    async def _write(self, action: str, **params: object) -> None:
+        try:
+            await self._region.write(action, **params)
+        except (AnswerLost, asyncio.CancelledError):
+            self._unsure_until = clock() + SETTLE
+            raise
+        finally:
+            self._writes += 1
+
+    def _with_our_writes(self, group: Group) -> Group:
+        live = {instance.id for instance in group.live}
+        listed = {instance.id for instance in group.instances}
+        self._terminated = {id: lowered for id, lowered in self._terminated.items() if id in listed}
+        desired = group.desired - sum(lowered for id, lowered in self._terminated.items() if id in live)
+        if self._resized and desired == self._resized[0] and clock() < self._resized[2] + LAG:
+            desired = self._resized[1]
+        else:
+            self._resized = None
+        instances = (replace(one, state="deleting") if one.id in self._terminated else one for one in group.instances)
+        return replace(group, desired=max(0, desired), instances=tuple(instances))
