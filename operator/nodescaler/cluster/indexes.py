@@ -15,16 +15,18 @@ _MOST_TABLES = 512
 
 
 class Multimap(Generic[K, M]):
-    """For each key, its members and a number (their row) for each. A fork copies an entry only when it changes."""
+    """For each key, its members and a number (their row) for each. A fork copies only what it changes."""
 
     def __init__(self) -> None:
         self._entries: dict[K, dict[M, int]] = {}
         self._unshared: set[K] | None = None  # None: never forked
+        self._is_shared = False
 
     def fork(self) -> Self:
         twin = type(self)()
-        twin._entries = self._entries.copy()
+        twin._entries = self._entries
         twin._unshared, self._unshared = set(), set()
+        twin._is_shared = self._is_shared = True
         return twin
 
     def __len__(self) -> int:
@@ -40,6 +42,8 @@ class Multimap(Generic[K, M]):
         return self._entries.get(key) or {}
 
     def _writable(self, key: K) -> dict[M, int]:
+        if self._is_shared:
+            self._entries, self._is_shared = self._entries.copy(), False
         if self._unshared is not None and key not in self._unshared:
             self._unshared.add(key)
             self._entries[key] = self._entries.get(key, {}).copy()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nodescaler.cluster import wire
+from nodescaler.cluster import read_storage, wire
 from nodescaler.cluster.read_node import read_node
 from nodescaler.cluster.read_pod import read_pod
 from nodescaler.cluster.workloads import read_budget, read_controller, read_daemon, read_service
@@ -21,6 +21,7 @@ class Kind(NamedTuple):
 
 PODS = Kind("Pod", "/api/v1/pods", wire.Pod, read_pod, "pods", "status.phase!=Succeeded,status.phase!=Failed")
 NODES = Kind("Node", "/api/v1/nodes", wire.Node, read_node, "nodes")
+_STORAGE = "/apis/storage.k8s.io/v1/"
 KINDS = (
     PODS,
     NODES,
@@ -38,5 +39,18 @@ KINDS = (
     ),
     Kind("PodDisruptionBudget", "/apis/policy/v1/poddisruptionbudgets", wire.Loose, read_budget, "budgets"),
     Kind("Service", "/api/v1/services", wire.Loose, read_service, "services"),
+    Kind("PersistentVolumeClaim", "/api/v1/persistentvolumeclaims", wire.Loose, read_storage.read_claim, "claims"),
+    Kind("PersistentVolume", "/api/v1/persistentvolumes", wire.Loose, read_storage.read_volume, "volumes"),
+    Kind("StorageClass", _STORAGE + "storageclasses", wire.StorageClass, read_storage.read_storage_class, "classes"),
+    Kind("CSINode", _STORAGE + "csinodes", wire.Loose, read_storage.read_attach_limits, "attach_limits"),
+    Kind("CSIDriver", _STORAGE + "csidrivers", wire.Loose, read_storage.read_tracks_capacity, "tracks_capacity"),
+    Kind(
+        "CSIStorageCapacity",
+        _STORAGE + "csistoragecapacities",
+        wire.StorageCapacity,
+        read_storage.read_capacity,
+        "capacities",
+    ),
+    Kind("VolumeAttachment", _STORAGE + "volumeattachments", wire.Loose, read_storage.read_attachment, "attachments"),
 )
 BY_NAME = {kind.name: kind for kind in KINDS}

@@ -1,6 +1,6 @@
 """The live cluster: objects go in one at a time, and the snapshot's arrays follow in place."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import json
@@ -35,8 +35,8 @@ class Cluster:
         self.listeners: list[Listener] = []
         self._before_their_node: dict[str, dict[Pod, None]] = {}
 
-    def table(self, kind: Kind) -> dict[str, Any]:
-        found: dict[str, Any] = getattr(self if kind is PODS or kind is NODES else self.live.tables, kind.table)
+    def table(self, kind: Kind) -> Mapping[str, Any]:
+        found: Mapping[str, Any] = getattr(self if kind is PODS or kind is NODES else self.live.tables, kind.table)
         return found
 
     def load(self, objects: Iterable[Json]) -> None:
@@ -48,18 +48,15 @@ class Cluster:
 
     def set(self, kind: Kind, key: str, record: Any) -> None:
         """Adds or changes a record, or with None removes it."""
-        table = self.table(kind)
-        old = table.get(key)
+        old = self.table(kind).get(key)
         if old == record or (isinstance(old, Pod) and record and astuple(old) == astuple(record)):
             return
-        if record is None:
-            del table[key]
-        else:
-            table[key] = record
         if kind is PODS:
             self._move_pod(key, old, record)
         elif kind is NODES:
             self._move_node(key, record)
+        else:
+            self.live.tables.put(kind.table, key, record)
         self.version += 1
         for listener in self.listeners:
             listener(kind, old, record)
@@ -74,7 +71,9 @@ class Cluster:
             if not self._before_their_node[old.node]:
                 del self._before_their_node[old.node]
         if new is None:
+            del self.pods[key]
             return
+        self.pods[key] = new
         self._index_for(new)
         if not new.node:
             self.pending[key] = new
@@ -97,7 +96,9 @@ class Cluster:
             if left := self.live.pods_on(name):
                 self._before_their_node[name] = dict.fromkeys(left)
             self.live.remove_node(name)
+            del self.nodes[name]
             return
+        self.nodes[name] = node
         row = self.live.put_node(node)
         for pod in self._before_their_node.pop(name, ()):
             self.live.place(pod, row)

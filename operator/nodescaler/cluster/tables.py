@@ -1,29 +1,99 @@
 """The records of every kind but nodes and pods."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from copy import copy
+from typing import Any
 
+from nodescaler.cluster.indexes import Multimap
+from nodescaler.cluster.node import Node
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.selectors import Labels
+from nodescaler.cluster.storage import NODE_NAME, Attachment, Claim, StorageCapacity, StorageClass, Volume
 from nodescaler.cluster.workloads import Controller, DisruptionBudget, NodeService
 
 
-@dataclass
-class Tables:
-    """Each is keyed by `namespace/name`, or by the name alone for a cluster-scoped kind."""
+def _headings(record: object) -> Iterator[tuple[str, ...]]:
+    """Those under which a record is filed."""
+    match record:
+        case Attachment():
+            yield ("attached to", record.node)
+        case StorageCapacity():
+            yield ("capacity of", record.storage_class)
+        case Volume():
+            yield from (("stored on", *host) for host in record.hosts)
+            if record.is_spare:
+                yield ("spare of", record.offer.storage_class)
+            elif record.claim and record.phase != "Bound":
+                yield ("reserved for", record.claim)
 
-    namespaces: dict[str, Labels] = field(default_factory=dict)
-    daemons: dict[str, Pod] = field(default_factory=dict)
-    replica_sets: dict[str, Controller] = field(default_factory=dict)
-    replication_controllers: dict[str, Controller] = field(default_factory=dict)
-    stateful_sets: dict[str, Controller] = field(default_factory=dict)
-    jobs: dict[str, Controller] = field(default_factory=dict)
-    budgets: dict[str, DisruptionBudget] = field(default_factory=dict)
-    services: dict[str, NodeService] = field(default_factory=dict)
+
+class Tables:
+    """Each is keyed by `namespace/name`, or by the name alone for a cluster-scoped kind. Only `put` changes them."""
+
+    namespaces: Mapping[str, Labels] = {}
+    daemons: Mapping[str, Pod] = {}
+    replica_sets: Mapping[str, Controller] = {}
+    replication_controllers: Mapping[str, Controller] = {}
+    stateful_sets: Mapping[str, Controller] = {}
+    jobs: Mapping[str, Controller] = {}
+    budgets: Mapping[str, DisruptionBudget] = {}
+    services: Mapping[str, NodeService] = {}
+    claims: Mapping[str, Claim] = {}
+    volumes: Mapping[str, Volume] = {}
+    classes: Mapping[str, StorageClass] = {}
+    attach_limits: Mapping[str, Mapping[str, int]] = {}
+    """By node, then by CSI driver."""
+    tracks_capacity: Mapping[str, bool] = {}
+    """The CSI drivers that publish their storage capacity."""
+    capacities: Mapping[str, StorageCapacity] = {}
+    attachments: Mapping[str, Attachment] = {}
+
+    def __init__(self) -> None:
+        self._unshared: set[str] = set()
+        self._filed: Multimap[tuple[str, ...], str] = Multimap()
 
     def copy(self) -> "Tables":
-        return Tables(**{name: table.copy() for name, table in vars(self).items()})
+        """Both sides share each table until they change it."""
+        twin = copy(self)
+        twin._filed = self._filed.fork()
+        twin._unshared, self._unshared = set(), set()
+        return twin
 
-    def controllers_like(self, pod: Pod) -> dict[str, Controller] | None:
+    def put(self, name: str, key: str, record: Any) -> None:
+        """Adds or changes a record, or with None removes it."""
+        if name not in self._unshared:
+            self._unshared.add(name)
+            setattr(self, name, getattr(self, name).copy())
+        table = getattr(self, name)
+        for heading in _headings(table.get(key)):
+            self._filed.discard(heading, key)
+        for heading in _headings(record):
+            self._filed.add(heading, key)
+        if record is None:
+            del table[key]
+        else:
+            table[key] = record
+
+    def attachments_on(self, node: str) -> list[Attachment]:
+        return [self.attachments[key] for key in self._filed["attached to", node]]
+
+    def local_volumes(self, node: Node) -> list[Volume]:
+        """Those that live on this node's own disks, in any phase."""
+        hosts = ((NODE_NAME, node.name), *node.labels.items())
+        names = {name for key, value in hosts for name in self._filed["stored on", key, value]}
+        return [self.volumes[name] for name in sorted(names)]
+
+    def spare_volumes(self, storage_class: str) -> list[Volume]:
+        return [self.volumes[name] for name in self._filed["spare of", storage_class]]
+
+    def volumes_reserved_for(self, claim: Claim) -> list[Volume]:
+        named = (self.volumes[name] for name in self._filed["reserved for", claim.key])
+        return [volume for volume in named if volume.claim_uid in ("", claim.uid)]
+
+    def capacities_of(self, storage_class: str) -> list[StorageCapacity]:
+        return [self.capacities[key] for key in self._filed["capacity of", storage_class]]
+
+    def controllers_like(self, pod: Pod) -> Mapping[str, Controller] | None:
         """The table that would hold the pod's controller; None if it has none, or one of a custom kind."""
         match pod.owner:
             case ("apps", "ReplicaSet", _, _):

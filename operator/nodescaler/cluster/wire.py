@@ -174,6 +174,19 @@ class Loose(Object):
     status: Json = {}
 
 
+class StorageClass(Object):
+    provisioner: str = ""
+    volume_binding_mode: str = ""
+    allowed_topologies: list[Json] | None = None
+
+
+class StorageCapacity(Object):
+    storage_class_name: str = ""
+    node_topology: Json | None = None
+    capacity: str | int | None = None
+    maximum_volume_size: str | int | None = None
+
+
 class ManagedFields(Wire):
     manager: str = ""
     fieldsV1: Raw = ABSENT

@@ -1,6 +1,6 @@
 """Where a pod may run: kube-scheduler's filters, the cheap ones first."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Protocol
 
 from nodescaler.cluster.indexes import Mask
@@ -84,6 +84,10 @@ def is_independent(snapshot: Snapshot, pod: Pod) -> bool:
 def hopeless(snapshot: Snapshot, pod: Pod) -> str | None:
     """Why no node at all can help this pod, if none can."""
     return pod.shape.unsupported
+
+
+def storage_key(snapshot: Snapshot, pod: Pod) -> Hashable:
+    return pod.claims
 
 
 def attachments(snapshot: Snapshot, pod: Pod) -> Mapping[str, int]:
