@@ -72,10 +72,14 @@ _FIELDS: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 
 
 def _field(name: str, number: int, declared: str | list[str]) -> FieldDescriptorProto:
-    kind, label = (declared[0], "LABEL_REPEATED") if isinstance(declared, list) else (declared, "LABEL_OPTIONAL")
+    field = FieldDescriptorProto(name=name, number=number)
+    field.label = field.LABEL_REPEATED if isinstance(declared, list) else field.LABEL_OPTIONAL
+    kind = declared[0] if isinstance(declared, list) else declared
     if kind in _FIELDS:
-        return FieldDescriptorProto(name=name, number=number, label=label, type="TYPE_MESSAGE", type_name=kind)
-    return FieldDescriptorProto(name=name, number=number, label=label, type=f"TYPE_{kind.upper()}")
+        field.type, field.type_name = field.TYPE_MESSAGE, kind
+    else:
+        field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    return field
 
 
 def _classes() -> SimpleNamespace:
