@@ -5,12 +5,13 @@ from contextlib import suppress
 import pytest
 
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+from tests.providers.aws.harness import aws_harness  # noqa: F401
 from tests.providers.harnesses import cluster_api_harness, grpc_harness, simulated_harness  # noqa: F401
 
 pytestmark = pytest.mark.api_only
 
 
-@pytest.fixture(params=["grpc", "cluster_api", "simulated"])
+@pytest.fixture(params=["aws", "grpc", "cluster_api", "simulated"])
 def harness(request):
     return request.getfixturevalue(f"{request.param}_harness")
 

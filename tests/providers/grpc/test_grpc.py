@@ -6,7 +6,7 @@ import pytest
 from nodescaler.api.discovery import Discovery
 from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import Node, Taint
-from nodescaler.providers.grpc import description
+from nodescaler.providers.grpc import description, group
 from nodescaler.providers.protocol import AnswerLost, ProviderError, Victim
 from nodescaler.providers.registry import Providers
 from tests.support.grpc_cloud import OPTIONAL, Code, Group
@@ -153,6 +153,16 @@ async def test_a_refused_increase_says_what_it_means_and_is_sent_once(cloud, pro
         await provider.grow(0, 1)
     assert (type(caught.value), caught.value.kind) == (error, kind)
     assert cloud.calls.count("NodeGroupIncreaseSize") == 1
+
+
+async def test_growing_does_not_wait_for_a_refresh_that_hangs(cloud, provider, monkeypatch):
+    monkeypatch.setattr(group, "REFRESH_SECONDS", 0)
+    await provider.read()
+    cloud.silent = {"Refresh"}
+    reading = asyncio.create_task(provider.read())
+    await eventually(lambda: cloud.calls.count("Refresh") == 2)
+    await provider.grow(0, 1)
+    assert (cloud.groups["a"].target, reading.cancel()) == (1, True)
 
 
 async def test_an_increase_that_passes_its_deadline_is_a_lost_answer(cloud, plain_opener):

@@ -34,7 +34,7 @@ class GrpcGroup:
         self._connection = connection
         self._listing = listing
         self._described = described
-        self._written = -inf
+        self._written = self._refreshed = -inf
         self._decoded: dict[bytes, Machine] = {}
         # Some servers list a deleted machine as running until it is gone, and would lower the target for it again.
         self._going: dict[str, float] = {}
@@ -61,8 +61,9 @@ class GrpcGroup:
 
     async def grow(self, current: int, target: int) -> None:
         expect_increase(current, target)
+        if self._refreshed <= self._written:
+            await self._listed(self._written)
         # Asking first also shows that the server is there, so an outage is not taken for a lost answer.
-        await self._listed(self._written)
         expect_target(current, await self._target())
         await self._write("NodeGroupIncreaseSize", wire.Resize(id=self._spec.id, delta=target - current))
 
@@ -96,10 +97,12 @@ class GrpcGroup:
         """The connection is the server's. Cleanup is never sent, as it would end the server's work for all."""
 
     async def _listed(self, since: float) -> Any:
+        asked = now()
         groups = await self._listing.since(since)
         if self._spec.id not in groups:
             some = ", ".join(sorted(groups)[:10]) or "none"
             raise ProviderError(f"{self._spec.address} has no group {self._spec.id!r}; among its groups are: {some}")
+        self._refreshed = asked
         return groups[self._spec.id]
 
     async def _state(self) -> tuple[int, tuple[Machine, ...]]:
