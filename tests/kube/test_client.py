@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import os
 import ssl
 import sys
 
@@ -198,6 +199,21 @@ async def test_a_token_file_is_read_again_and_the_last_good_token_is_kept(listen
     (tmp_path / "token").write_text("new\n")
     assert await client.get("/x") == {"token": "Bearer new"}
     (tmp_path / "token").unlink()
+    assert await client.get("/x") == {"token": "Bearer new"}
+
+
+async def test_a_replaced_kubeconfig_brings_new_credentials_but_never_another_cluster(
+    listen, connect, tmp_path, monkeypatch
+):
+    def replace(config, modified):
+        os.utime(written(tmp_path / "config", config), (modified, modified))
+
+    monkeypatch.setattr(credentials, "REFRESH_SECONDS", 0)
+    server = await listen(echo_token)
+    client = await connect(kubeconfig(server))
+    replace(kubeconfig(server, {"token": "new"}), modified=1)
+    assert await client.get("/x") == {"token": "Bearer new"}
+    replace(kubeconfig(await listen(echo_token), {"token": "elsewhere"}), modified=2)
     assert await client.get("/x") == {"token": "Bearer new"}
 
 

@@ -143,7 +143,8 @@ async def test_targets_stay_exact_under_stale_repeated_and_foreign_calls(provide
     await cloud.grow(0, 3)
     with pytest.raises(TargetMoved):
         await cloud.grow(0, 5)
-    await cloud.grow(3, 1)
+    with pytest.raises(ProviderError, match="no increase"):
+        await cloud.grow(3, 1)
     with pytest.raises(ProviderError):
         await cloud.cancel(3, 2)
     victims = [Victim((await cloud.read()).machines[0]), Victim(Machine("other-1", "running"))]

@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -37,10 +37,15 @@ class Access:
 
 
 class Credentials:
-    def __init__(self, source: str, new_loader: Callable[[], KubeConfigLoader], namespace: str) -> None:
+    def __init__(
+        self, source: str, new_loader: Callable[[], KubeConfigLoader], namespace: str, files: Sequence[Path] = ()
+    ) -> None:
         self.namespace = namespace
         self._source = source
         self._new_loader = new_loader
+        self._files = files
+        self._loaded_files: list[int] = []
+        self._server: str | None = None
         self._loader: KubeConfigLoader | None = None
         self._access: Access | None = None
         self._reload_at = 0.0
@@ -56,12 +61,13 @@ class Credentials:
         if not paths and not context and pod_namespace and (config := _service_account_config()):
             return cls("the pod's service account", partial(KubeConfigLoader, config), pod_namespace)
         paths = paths or "~/.kube/config"
-        if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
+        files = [file for path in paths.split(os.pathsep) if (file := Path(path).expanduser()).is_file()]
+        if not files:
             raise BadCredentials(f"no kubeconfig at {paths}: pass --kubeconfig or set KUBECONFIG")
         source = f"the kubeconfig {paths}"
         # The context is pinned, so that `kubectl config use-context` cannot move a running operator.
         name, namespace = _context_of(source, partial(_file_loader, paths, context))
-        return cls(source, partial(_file_loader, paths, name), pod_namespace or namespace)
+        return cls(source, partial(_file_loader, paths, name), pod_namespace or namespace, files)
 
     @classmethod
     def inline(cls, config: dict[str, Any]) -> Self:
@@ -90,10 +96,14 @@ class Credentials:
         config = Configuration(host="(unset)")
         try:
             # A kept loader rereads a token file, and reruns an exec plugin only when its token nears expiry.
-            self._loader = self._loader or self._new_loader()
+            modified = [file.stat().st_mtime_ns for file in self._files]
+            if self._loader is None or modified != self._loaded_files:
+                self._loader, self._loaded_files = self._new_loader(), modified
             async with asyncio.timeout(PLUGIN_SECONDS):
                 await self._loader.load_and_set(config)
-            self._access = _access_of(config)
+            if self._server not in (None, config.host):
+                raise ValueError(f"it now names another server, {config.host}: restart to move there")
+            self._access, self._server = _access_of(config), config.host
         except Exception as error:  # the loader lets through whatever a malformed file makes it raise
             self._failure = str(error) or type(error).__name__
         finally:

@@ -12,8 +12,10 @@ import structlog
 
 from nodescaler.api.nodegroup import NodeGroup
 from nodescaler.cluster.inventory import Failure, Inventory, Machine
-from nodescaler.kube.client import ApiError, Client, Json, WriteRefused
-from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+from nodescaler.kube.client import ApiError, Client, Json
+from nodescaler.providers.backend import expect_increase, expect_target
+from nodescaler.providers.failures import from_api
+from nodescaler.providers.protocol import ProviderError, Victim
 from nodescaler.providers.simulated_nodes import SimulatedNodes
 from nodescaler.providers.simulated_pods import SimulatedPods
 
@@ -51,9 +53,9 @@ class SimulatedProvider:
         return Inventory(f"simulated/{self._group}", _target(records), machines, template=self._nodes.template)
 
     async def grow(self, current: int, target: int) -> None:
+        expect_increase(current, target)
         async with self._edit() as records:
-            if _target(records) != current:
-                raise TargetMoved(f"the target is {_target(records)}, not {current}")
+            expect_target(current, _target(records))
             in_use = sum(record.state in ("creating", "running") for record in records.values())
             for count in range(in_use, in_use + target - current):
                 sold_out = self._spec.stock is not None and count >= self._spec.stock
@@ -95,7 +97,9 @@ class SimulatedProvider:
         try:
             stored = await self._client.find(f"{self._config_maps}/{self._name}")
             return stored, msgspec.json.decode(stored["data"]["machines"], type=dict[str, Record]) if stored else {}
-        except (ApiError, KeyError, msgspec.DecodeError) as error:
+        except ApiError as error:
+            raise from_api(error, f"read the machines in ConfigMap {self._name}") from error
+        except (KeyError, msgspec.DecodeError) as error:
             raise ProviderError(f"cannot read the machines in ConfigMap {self._name}: {error}") from error
 
     @asynccontextmanager
@@ -116,9 +120,7 @@ class SimulatedProvider:
             else:
                 await self._client.replace(f"{self._config_maps}/{self._name}", stored | {"data": data})
         except ApiError as error:
-            refused = isinstance(error, WriteRefused) or 400 <= error.status < 500
-            kind = TargetMoved if error.status == 409 else ProviderError if refused else AnswerLost
-            raise kind(f"cannot save the machines in ConfigMap {self._name}: {error}") from error
+            raise from_api(error, f"save the machines in ConfigMap {self._name}", writes=True) from error
 
     def _run_machines(self) -> None:
         """Raises what stopped them, if anything did. A client that may not write only looks on."""

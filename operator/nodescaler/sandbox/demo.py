@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from nodescaler.api import nodegroup, status
 from nodescaler.api.base import path
 from nodescaler.kube.client import Client, Json
 from nodescaler.sandbox.control_plane import ControlPlane
@@ -108,15 +109,15 @@ class Demo:
                 await asyncio.sleep(0.5)
 
     async def _look(self) -> Scene:
-        paths = (path("nodegroups"), "/api/v1/nodes", "/api/v1/namespaces/default/pods")
+        paths = (path(nodegroup.PLURAL), "/api/v1/nodes", "/api/v1/namespaces/default/pods")
         groups, nodes, pods = await asyncio.gather(*map(self._client.list, paths))
         statuses = [group.get("status", {}) for group in groups]
         phases = Counter(pod["status"]["phase"] for pod in pods if not _is_daemon(pod))
-        ordered = sum(status.get("target", 0) for status in statuses)
-        overall = (await self._client.find(path("autoscalerstatuses", "cluster")) or {}).get("status", {})
-        ready = {sum(_ready(status) for status in statuses), _ready(overall)}
+        ordered = sum(each.get("target", 0) for each in statuses)
+        overall = (await self._client.find(path(status.PLURAL, status.NAME)) or {}).get("status", {})
+        ready = {sum(_ready(each) for each in statuses), _ready(overall)}
         return Scene(
-            groups_reported=all("target" in status for status in statuses),
+            groups_reported=all("target" in each for each in statuses),
             ordered=ordered,
             nodes=len(nodes),
             waiting=phases["Pending"],
@@ -129,8 +130,8 @@ class Demo:
         return str(pods[0]["metadata"]["name"])
 
 
-def _ready(status: Json) -> int:
-    return int(status.get("nodes", {}).get("ready", 0))
+def _ready(reported: Json) -> int:
+    return int(reported.get("nodes", {}).get("ready", 0))
 
 
 def _is_daemon(pod: Json) -> bool:
