@@ -1,0 +1,38 @@
+"""A connection to the cluster that cannot write, and whose failures are the command's errors."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from nodescaler.cli.output import Failure
+from nodescaler.kube.client import ApiError, BadCredentials, Client
+
+
+@asynccontextmanager
+async def read_only(kubeconfig: str | None, context: str | None, *alternatives: str) -> AsyncIterator[Client]:
+    """`alternatives` say what can be done with no cluster."""
+    try:
+        client = await Client.connect(kubeconfig, context)
+    except BadCredentials as error:
+        raise Failure(error.message, *alternatives) from None
+    client.may_write = lambda: False
+    server = (await client.credentials.current()).server
+    try:
+        yield client
+    except* ApiError as errors:
+        raise _explained(errors, server, alternatives) from None
+    finally:
+        await client.close()
+
+
+def _explained(error: BaseException, server: str, alternatives: tuple[str, ...]) -> Failure:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    assert isinstance(error, ApiError)
+    match error.status:
+        case 0:
+            return Failure(f"cannot reach the cluster at {server}: {error.message}", *alternatives)
+        case 401:
+            return Failure(f"the cluster at {server} rejected your credentials: log in again")
+        case 403:
+            return Failure(f"missing permission: {error.message}")
+    return Failure(f"the cluster at {server} answered {error}")

@@ -1,0 +1,171 @@
+"""YAML and JSON text as plain values, read as kubectl reads it and within set limits.
+
+The values are built straight from libyaml's events. PyYAML's own loader is several times slower on a large dump,
+overflows the C stack on deep nesting, and reads dates and `1:30` as what Kubernetes keeps as text.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import yaml
+
+DEEPEST = 100
+MOST_REPEATED = 1_000_000
+"""The characters that a file's aliases may stand for, in all."""
+
+_WORDS: dict[str, bool | None] = {
+    spelling: value
+    for words, value in (("true yes y on", True), ("false no n off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,40}|0x[0-9a-fA-F]{1,16}|0b[01]{1,64}|0o?[0-7]{1,22})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]{1,40}|[0-9]{1,40}(\.[0-9]{0,40})?)([eE][-+]?[0-9]{1,2})?")
+_SPACE = re.compile(r"\s*")
+_TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"
+_NO_KEY = object()
+
+
+class BadSyntax(ValueError):
+    pass
+
+
+def parse(text: str) -> list[Any]:
+    """The documents that are not empty."""
+    try:
+        documents = _within_depth(list(_json_values(text)))
+    except RecursionError:
+        raise BadSyntax(_TOO_DEEP) from None
+    except json.JSONDecodeError:
+        documents = _yaml_values(text)
+    except ValueError as error:
+        raise BadSyntax(str(error).partition(";")[0]) from None
+    return [document for document in documents if document is not None]
+
+
+@lru_cache(maxsize=4096)
+def unquoted(text: str) -> str | int | float | bool | None:
+    """What Kubernetes makes of a scalar with no quotes."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        digits = text.replace("_", "")
+        return int(digits, 8 if re.match(r"[-+]?0[0-7]", digits) else 0)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    decode, at = json.JSONDecoder(parse_constant=str).raw_decode, 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        if text[space.end()] not in "{[":
+            raise json.JSONDecodeError("not an object", text, at)
+        value, at = decode(text, space.end())
+        yield value
+
+
+def _within_depth(documents: list[Any]) -> list[Any]:
+    level = documents
+    for _ in range(DEEPEST):
+        level = [v for c in level for v in (c.values() if type(c) is dict else c) if type(v) is dict or type(v) is list]
+    if level:
+        raise BadSyntax(_TOO_DEEP)
+    return documents
+
+
+def _yaml_values(text: str) -> list[Any]:
+    try:
+        return _Builder().build(yaml.CBaseLoader(text))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        assert mark
+        start = mark.index - mark.column
+        line = text[start : start + 200].partition("\n")[0]
+        hint = " (indent with spaces, not tabs)" if "\t" in line else ""
+        hint = " (render templates first, as with `helm template`)" if "{{" in line else hint
+        hint = " (the file ends too soon)" if mark.index >= len(text) else hint
+        # libyaml reads ahead, and may reach its own, higher limit first.
+        problem = _TOO_DEEP if "nesting depth" in str(error.problem) else error.problem
+        raise BadSyntax(f"line {mark.line + 1}: {problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        line_number = text.encode()[: error.position].count(b"\n") + 1
+        raise BadSyntax(f"line {line_number}: {error.reason}") from None
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._anchors: dict[str, Any] = {}
+        self._repeated = 0
+
+    def build(self, parser: Any) -> list[Any]:
+        """One flat loop, as it runs some ten million times for a large dump."""
+        scalar, mapping, sequence = yaml.ScalarEvent, yaml.MappingStartEvent, yaml.SequenceStartEvent
+        mapping_end, sequence_end = yaml.MappingEndEvent, yaml.SequenceEndEvent
+        documents: list[Any] = []
+        inside: Any = documents
+        key: Any = None  # None in a list
+        outer: list[tuple[Any, Any, str | None]] = []
+        value: Any
+        for event in iter(parser.get_event, None):
+            kind = type(event)
+            if kind is scalar:
+                value, anchor = event.value, event.anchor
+                if key is not _NO_KEY and not event.style and event.tag != "tag:yaml.org,2002:str":
+                    value = unquoted(value)
+            elif kind is mapping or kind is sequence:
+                outer.append((inside, key, event.anchor))
+                if len(outer) > DEEPEST:
+                    raise _refusal(event, _TOO_DEEP)
+                inside, key = ({}, _NO_KEY) if kind is mapping else ([], None)
+                continue
+            elif kind is mapping_end or kind is sequence_end:
+                value = _merged(inside, event) if kind is mapping_end and "<<" in inside else inside
+                inside, key, anchor = outer.pop()
+            elif kind is yaml.AliasEvent:
+                value, anchor = self._repeat(event, len(outer)), None
+            else:
+                continue
+            if anchor:
+                self._anchors[anchor] = value
+            if key is None:
+                inside.append(value)
+            elif key is not _NO_KEY:
+                inside[key], key = value, _NO_KEY
+            elif type(value) is not str:
+                raise _refusal(event, "a field's name must be text")
+            elif value in inside:
+                raise _refusal(event, f"{value[:80]!r} is given twice (objects are parted by a line of ---)")
+            else:
+                key = value
+        return documents
+
+    def _repeat(self, event: yaml.AliasEvent, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise _refusal(event, f"*{event.anchor} has no &{event.anchor} that ends before it")
+        waiting = [(self._anchors[event.anchor], depth)]
+        while waiting:
+            value, depth = waiting.pop()
+            self._repeated += 2 + (len(value) if isinstance(value, str) else 0)
+            if self._repeated > MOST_REPEATED:
+                raise _refusal(event, f"its aliases stand for more than {MOST_REPEATED:,} characters")
+            if depth > DEEPEST:
+                raise _refusal(event, _TOO_DEEP)
+            if isinstance(value, dict | list):
+                parts = [*value, *value.values()] if isinstance(value, dict) else value
+                waiting += [(part, depth + 1) for part in parts]
+        return self._anchors[event.anchor]
+
+
+def _merged(fields: dict[str, Any], event: yaml.Event) -> dict[str, Any]:
+    bases = fields.pop("<<")
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, dict):
+            raise _refusal(event, "<< takes a map or a list of maps")
+        fields = base | fields
+    return fields
+
+
+def _refusal(event: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)

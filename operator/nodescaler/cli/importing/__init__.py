@@ -1,0 +1,1 @@
+"""Turns a Cluster Autoscaler installation into our objects."""
