@@ -55,6 +55,23 @@ def large_problem(kinds, pods_of_each, size, most_millicores=2000):
     return problem([((m, int(m * chance.uniform(0.5, 8))), pods_of_each) for m in millicores], groups)
 
 
+def odd_problem(seed):
+    """Zeros, ties, huge amounts, negative room and limits that are already exceeded."""
+    chance = np.random.default_rng(seed)
+    kinds, size, limits = chance.integers(1, 12), chance.integers(1, 7), chance.integers(0, 3)
+    units = np.array([1, 2 ** chance.integers(0, 46), 1])
+    return problem(
+        list(zip(chance.integers(0, 9, (kinds, 3)) * units, chance.choice([0, 1, 3, 20, 500], kinds), strict=True)),
+        list(zip(chance.integers(-1, 30, (size, 3)) * units, chance.choice([0, 1e-4, 1, 1, 90], size), strict=True)),
+        per_node=chance.choice([0, 1, 2, 2**62, 2**62], kinds),
+        allowed=chance.random((kinds, size)) < 0.8,
+        available=chance.choice([-1, 0, 1, 5, 2**62, 2**62], size),
+        limit_use=chance.choice([0, 0.25, 1, 8], (limits, size)),
+        limit_left=chance.choice([-1, 0, 3, 40, np.inf], limits),
+        clashes=[chance.permutation(kinds)[:3].tolist() for _ in range(chance.integers(0, 3))],
+    )
+
+
 def outcome(case, bins):
     """The pods placed and the cost, after checking every rule."""
     placed, bought = np.zeros_like(case.counts), np.zeros_like(case.available)
@@ -68,7 +85,7 @@ def outcome(case, bins):
         placed[list(pods)] += np.array(list(pods.values())) * bin.repeats
         bought[bin.group] += bin.repeats
     assert (placed <= case.counts).all()
-    assert (bought <= case.available).all()
+    assert (bought <= case.available.clip(0)).all()
     assert (case.limit_use @ bought <= case.limit_left.clip(0) + 1e-6).all()
     return int(placed.sum()), float(case.prices @ bought)
 

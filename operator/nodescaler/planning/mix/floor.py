@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nodescaler.planning.mix.linear import LinearProgram
+from nodescaler.planning.mix.linear import LinearProgram, limit_rows
 from nodescaler.planning.mix.problem import Floats, Ints, Mask, Problem
 
 MOST_SHARES = 8_000  # pairs of a bucket and a group: the size of the program
@@ -25,22 +25,47 @@ class Fractional:
 def fractional(problem: Problem) -> Fractional:
     """Kinds that fit nowhere are left out. The limits count only if they leave room for all the other pods."""
     homes = problem.homes()
-    wanted = homes.any(axis=1) & (problem.counts > 0)
-    if not wanted.any():
-        return Fractional(0.0, np.zeros(len(wanted)))
-    unit = np.maximum(problem.room.max(axis=0), 1)
-    needs, room = problem.needs / unit, np.maximum(problem.room, 0) / unit
+    pods = problem.counts[homes.any(axis=1)].sum()
+    use, left = limit_rows(problem.available, problem.limit_use.T, problem.limit_left, pods)
+    if not pods or not (unlimited := _relax(problem, homes & _unbeaten(problem, homes), use[:, :0], left[:0])):
+        return Fractional(0.0, np.zeros(len(homes)))
+    floor, nodes = unlimited
+    if (nodes @ use > left).any() and (limited := _relax(problem, homes, use, left)):
+        return max(floor, limited[0], key=lambda bound: bound.cost)
+    return floor
+
+
+def _unbeaten(problem: Problem, homes: Mask) -> Mask:
+    """[G]: false where another group takes the same pods and gives as much of everything for the money."""
+    takes = homes.astype(np.float32)
+    beats = (1 - takes).T @ takes == 0
+    for room in problem.room.clip(0).T:
+        value = room[:, None] * problem.prices
+        beats &= value >= value.T
+    beats &= ~np.tril(beats.T)  # Of equals, the first stays.
+    return np.asarray(~beats.any(axis=0))
+
+
+def _relax(problem: Problem, homes: Mask, use: Floats, left: Floats) -> tuple[Fractional, Floats] | None:
+    """The floor under these limits, and the nodes of each group that it takes."""
+    unit, housed = problem.room.max(axis=0, initial=1), homes.any(axis=1)
+    needs, room, wanted = problem.needs / unit, problem.room.clip(0) / unit, housed & (problem.counts > 0)
     loads, places = _buckets(needs[wanted] * problem.counts[wanted, None], homes[wanted])
-    use = np.vstack([np.eye(len(room)), problem.limit_use])
-    left = np.maximum(np.concatenate([problem.available, problem.limit_left]), 0)
-    tight = left < use.max(axis=1) * problem.counts[wanted].sum()
-    for limits in (tight, np.zeros_like(tight)):
-        if found := _rates(loads, places, room, problem.prices, use[limits], left[limits]):
-            rates, rent = found
-            worth = np.where(homes, needs @ rates.T, np.inf).min(axis=1)
-            worth[~homes.any(axis=1)] = 0
-            return Fractional(max(float(worth @ problem.counts) - rent, 0.0), worth)
-    return Fractional(0.0, np.zeros(len(wanted)))
+    resource_rows = len(loads) + np.arange(room.size).reshape(room.shape)
+    toll_rows = len(loads) + room.size + np.arange(len(left))
+    sizes, (bucket, group) = np.maximum(loads.max(axis=1), 1e-300), np.nonzero(places)
+    program = LinearProgram(np.concatenate([sizes, np.zeros(room.size), -left]))
+    node_rows = np.hstack([resource_rows, np.tile(toll_rows, (len(room), 1))])
+    program.add(problem.prices, np.hstack([room, -use]), node_rows)
+    shares = np.column_stack([np.ones(len(bucket)), -(loads / sizes[:, None])[bucket]])
+    program.add(np.zeros(len(bucket)), shares, np.column_stack([bucket, resource_rows[group]]))
+    if not (optimum := program.minimise()):
+        return None
+    # Each group's rates are scaled to add up to its price and tolls: the most that keeps the bound true.
+    rates, tolls = optimum.duals[resource_rows] + 1e-12 * (room > 0), optimum.duals[toll_rows]
+    rates *= ((problem.prices + use @ tolls) / np.maximum((rates * room).sum(axis=1), 1e-100))[:, None]
+    worth = np.where(housed, np.where(homes, needs @ rates.T, np.inf).min(axis=1), 0)
+    return Fractional(float(worth @ problem.counts - tolls @ left), worth), optimum.values[: len(room)]
 
 
 def _buckets(loads: Floats, homes: Mask) -> tuple[Floats, Mask]:
@@ -64,24 +89,3 @@ def _numbered(rows: Ints) -> Ints:
     """The same number for equal rows."""
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
-
-
-def _rates(
-    loads: Floats, places: Mask, room: Floats, prices: Floats, use: Floats, left: Floats
-) -> tuple[Floats, float] | None:
-    """The rate of each resource in each group, and how much of the pods' worth is only rent on the limits."""
-    resource_rows = len(loads) + np.arange(room.size).reshape(room.shape)
-    limit_rows = len(loads) + room.size + np.arange(len(left))
-    sizes = np.maximum(loads.max(axis=1), 1e-300)
-    program = LinearProgram(np.concatenate([sizes, np.zeros(room.size), -left]))
-    bucket, group = np.nonzero(places)
-    entries = np.column_stack([np.ones(len(bucket)), -(loads / sizes[:, None])[bucket]])
-    program.add(np.zeros(len(bucket)), entries, np.column_stack([bucket, resource_rows[group]]))
-    program.add(prices, np.hstack([room, -use.T]), np.hstack([resource_rows, np.tile(limit_rows, (len(room), 1))]))
-    if not (optimum := program.minimise()):
-        return None
-    rates, tolls = optimum.duals[resource_rows], optimum.duals[limit_rows]
-    # Rates that leave part of a node's price unspent are raised, which can only tighten the bound.
-    rates += 1e-12 * (room > 0)
-    rates *= ((prices + tolls @ use) / np.maximum((rates * room).sum(axis=1), 1e-300))[:, None]
-    return rates, float(tolls @ left)

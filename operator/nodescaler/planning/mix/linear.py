@@ -13,6 +13,14 @@ class Optimum(NamedTuple):
     duals: Floats
 
 
+def limit_rows(available: Ints, limit_use: Floats, limit_left: Floats, pods: int) -> tuple[Floats, Floats]:
+    """[G, rows] and [rows]: the groups' and the shared limits that these pods could reach, scaled for HiGHS."""
+    use, left = np.hstack([np.eye(len(available)), limit_use]), np.concatenate([available, limit_left]).clip(0)
+    unit = use.max(axis=0, initial=0)
+    near = left < unit * pods
+    return use[:, near] / unit[near], left[near] / unit[near]
+
+
 class LinearProgram:
     """Minimise the cost of non-negative columns, with each row at or above its bound."""
 

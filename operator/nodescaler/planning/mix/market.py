@@ -10,7 +10,7 @@ import numpy as np
 from nodescaler.planning.mix.problem import Bin, Floats, Ints, Mask, Problem
 
 MOST_ROOM = 2**51  # Floats count exactly, in halves, up to here.
-TIE_BREAK = 1e-5
+TIE_BREAK = 1e-5  # of a typical price
 
 
 class Guide(NamedTuple):
@@ -32,7 +32,7 @@ class Grade(NamedTuple):
 
 @dataclass(frozen=True)
 class Market:
-    kinds: Ints  # [K], their numbers in the problem
+    kinds: Ints  # [K], their numbers in the problem, in rising order
     counts: Ints  # [K]
     needs: Floats  # [K, R]
     most: Ints  # [K, G], pods of one kind on an empty node
@@ -46,37 +46,36 @@ class Market:
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
+        """Only the kinds that have pods and a group to hold them."""
         clashes: list[list[int]] = [[] for _ in problem.counts]
         for number, clash in enumerate(problem.clashes):
             for kind in clash:
                 clashes[kind].append(number)
         needed = problem.needs.any(axis=0)
         needs, room = problem.needs[:, needed].astype(float), problem.room[:, needed].clip(0, MOST_ROOM) + 0.5
-        per_node = np.where([bool(sets) for sets in clashes], 1, np.minimum(problem.per_node, problem.counts))
+        per_node = np.minimum(np.where([bool(sets) for sets in clashes], 1, problem.per_node), problem.counts)
         most = problem.homes() * per_node[:, None].astype(float)
         for need, has in zip(needs.T, room.T, strict=True):
             np.minimum(most, has / np.maximum(need, 1e-30)[:, None], out=most)
-        counts = np.where(most.max(axis=1) >= 1, problem.counts, 0)
-        paid = np.sort(problem.prices[problem.prices > 0])
-        prices = problem.prices / (paid[len(paid) // 2] if len(paid) else 1)
-        shares = problem.room / np.maximum(problem.room.max(axis=0), 1)
-        # The slack lets three nodes at 0.1 fit a limit of 0.3.
-        left = np.maximum(problem.limit_left, 0) * (1 + 1e-12)
-        available = problem.available.clip(0, counts.sum())
-        kinds, sizes = np.arange(len(counts)), shares.mean(axis=1)
+        kinds, paid = np.flatnonzero((most >= 1).any(axis=1)), np.sort(problem.prices[problem.prices > 0])
         return cls(
-            kinds,
-            counts,
-            needs,
-            most.astype(np.int64),
-            clashes,
-            room,
-            prices,
-            sizes,
-            available,
-            problem.limit_use.T,
-            left,
+            kinds=kinds,
+            counts=problem.counts[kinds],
+            needs=needs[kinds],
+            most=most[kinds].astype(np.int64),
+            clashes=clashes,
+            room=room,
+            prices=problem.prices / (paid[len(paid) // 2] if len(paid) else 1),
+            sizes=(problem.room / problem.room.max(axis=0, initial=1)).mean(axis=1),
+            available=problem.available.clip(0, problem.counts.sum()),
+            limit_use=problem.limit_use.T,
+            limit_left=problem.limit_left.clip(0) * (1 + 1e-12),  # so that three nodes at 0.1 fit a limit of 0.3
         )
+
+    @cached_property
+    def homes(self) -> Floats:
+        """[K, G]: 1 where a kind fits. Floats multiply much faster than a mask."""
+        return (self.most > 0).astype(float)
 
     @cached_property
     def ranked_prices(self) -> Floats:
@@ -96,13 +95,27 @@ class Market:
                 compatible[np.array(places)[:, None], places] = False
         return None if compatible.all() else compatible
 
+    def prices_in_limits(self, rest: Self) -> Floats:
+        """What each node costs in the shared limits that a plan which leaves `rest` has used up."""
+        shares = self.limit_use / (self.limit_left + 1e-30)
+        used_up = rest.limit_left < self.limit_use.max(axis=0)
+        shares = shares[:, used_up].sum(axis=1).clip(max=1)
+        prices: Floats = shares / (shares.max() or 1) + 1e-3 * self.ranked_prices
+        return prices
+
+    def holds(self, pods: Ints) -> Mask:
+        """[lanes, G]: which groups could hold each row of pods."""
+        holds: Mask = pods @ (1 - self.homes) == 0
+        holds &= ((pods @ self.needs).T[:, :, None] < self.room.T[:, None, :]).all(axis=0)
+        return holds
+
     def only(self, places: Ints) -> Self:
         return replace(
             self, kinds=self.kinds[places], counts=self.counts[places], needs=self.needs[places], most=self.most[places]
         )
 
     def after(self, bins: Iterable[Bin], sign: int = 1) -> Self:
-        """What is left once the bins are bought, or with a sign of -1 given back. Kinds must be in rising order."""
+        """What is left once the bins are bought, or with a sign of -1 given back."""
         counts, bought = self.counts.copy(), np.zeros_like(self.available)
         kinds, amounts = list[int](), list[int]()
         for bin in bins:
@@ -119,11 +132,16 @@ class Market:
         if not self.limit_use.size:
             return available
         allowed = (np.maximum(limit_left, 0)[..., None, :] + 1e-30) / np.maximum(self.limit_use, 1e-60)
-        return np.minimum(available, allowed.min(axis=-1)).astype(np.int64)
+        return np.asarray(np.minimum(available, allowed.min(axis=-1)), np.int64)
 
     def bin(self, group: int, pods: Ints, repeats: int) -> Bin:
         held = pods.nonzero()[0]
         return Bin(int(group), tuple(zip(self.kinds[held].tolist(), pods[held].tolist(), strict=True)), int(repeats))
+
+    def excess(self, bins: Sequence[Bin], guide: Guide) -> float:
+        """The share by which a plan costs more than all the pods are worth."""
+        cost = sum(guide.prices[bin.group] * bin.repeats for bin in bins)
+        return float(cost / (guide.worth[self.kinds] @ self.counts) - 1)
 
     def grade(self, bins: Sequence[Bin]) -> Grade:
         pods = sum(count * bin.repeats for bin in bins for _, count in bin.pods)

@@ -1,91 +1,64 @@
-"""The search for the cheapest mix, within a budget of work."""
+"""The search for the cheapest mix: draft a few plans, then improve the best until the budget of work is spent."""
 
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
-from nodescaler.planning.mix.beam import pack
+from nodescaler.planning.mix.beam import pack_all
+from nodescaler.planning.mix.blend import dive
 from nodescaler.planning.mix.fill import Filler
 from nodescaler.planning.mix.market import Guide, Market
-from nodescaler.planning.mix.patterns import blend
 from nodescaler.planning.mix.problem import Bin, Problem
-from nodescaler.planning.mix.worth import estimate_worth
+from nodescaler.planning.mix.repack import improve
+from nodescaler.planning.mix.worth import guide_at
 
-T = dict(rounds=20, ppn=10, lanes=32, width=6, rl=128, take=6, work=25e6, bias=1.0)
-MOST_KINDS = 200
+FULL_WORK = 40e6  # for 1,000 pods or more at an effort of 1, in cells of arrays
+FULL_ROUNDS = 20  # of the first blend
+FEWEST_PODS_TO_BLEND = 6
+MOST_KINDS_TO_BLEND = 200
+NEAR_THE_FLOOR = 0.02  # A plan this good gains more from repacking than from a blend.
+ADMITTED = 0.97  # Packing wastes the rest, and the smallest pods are packed last.
 
 
 def solve(problem: Problem, effort: float = 1.0) -> list[Bin]:
-    """Place as many pods as the limits allow, at the least cost. `effort` scales the work spent on improving."""
-    if not problem.allowed.size:
-        return []
+    """Place as many pods as the limits allow, at the least cost. The same problem always gives the same answer.
+
+    `effort` scales the work spent beyond a greedy plan.
+    """
     market = Market.of(problem)
-    market = market.only(np.flatnonzero(market.counts))
-    if not len(market.kinds):
+    pods, kinds = int(market.counts.sum()), len(market.kinds)
+    if not pods:
         return []
-    filler, worth = Filler(), np.zeros(len(problem.counts))
-    worth[market.kinds] = estimate_worth(market)
-    guides = [Guide(worth, market.ranked_prices)]
-    if len(market.kinds) == 1:
-        plan = pack(market, guides[0], filler, 8, 1)
-        return _merged(plan)
-    plan = []
-    nodes = (market.counts / market.most.max(axis=1)).sum()
-    if (
-        len(market.kinds) <= MOST_KINDS
-        and effort >= 0.5
-        and (market.counts @ market.needs / market.room.max(axis=0)).max() * T["ppn"] * 2 > market.counts.sum()
-    ):
-        plan, guide = blend(market, guides[0], filler, T["rounds"])
-        guides.append(guide)
-    plan += _greedy(market.after(plan), guides[-1], filler)
-    T["first"] = filler.work
-    budget = effort * T["work"] * min(1, (market.counts.sum() / 300) ** 0.7)
-    rest = market.after(plan)
-    while filler.work < budget:
-        plan, rest = _repack(plan, rest, guides, filler)
-    return _merged(plan)
+    # One kind alone is a small puzzle, which the first plan already solves.
+    filler = Filler(0 if kinds == 1 else effort * FULL_WORK * min(1, (pods + 30) / 1000) ** 0.6)
+    guides = [guide_at(market, market.ranked_prices)]
+    plans = [pack_all(market, guides[0], filler)]
+    if (rest := market.after(plans[0])).counts.any():
+        guides.append(guide_at(market, market.prices_in_limits(rest), scarce=True))
+        plans.append(_smallest_first(market, guides[-1], plans[0], filler))
+    blendable = filler.budget > 0 and kinds <= MOST_KINDS_TO_BLEND and pods >= FEWEST_PODS_TO_BLEND
+    if blendable and (rest.counts.any() or market.excess(plans[0], guides[0]) > NEAR_THE_FLOOR):
+        bins, duals = dive(market, guides[-1], filler, 1 + int(FULL_ROUNDS * effort**0.7))
+        plans.append(bins + pack_all(market.after(bins), (guides + duals)[-1], filler))
+        guides += duals[:1]
+    return _merged(improve(market, min(plans, key=market.grade), guides, filler))
 
 
-def _greedy(market: Market, guide: Guide, filler: Filler) -> list[Bin]:
-    waiting = np.flatnonzero(market.counts)
-    chunks = -(-len(waiting) // MOST_KINDS)
-    plan: list[Bin] = []
-    for chunk in range(chunks):
-        bins = pack(market.only(waiting[chunk::chunks]), guide, filler, 1, T["lanes"])
-        market = market.after(bins)
-        plan += bins
-    return plan
-
-
-def _repack(plan: list[Bin], rest: Market, guides: list[Guide], filler: Filler) -> tuple[list[Bin], Market]:
-    chance = filler.chance
-    filler.work += 20_000 + 200 * len(plan)
-    guide = guides[chance.integers(len(guides))]
-    waste = np.array([guides[-1].prices[b.group] - sum(guides[-1].worth[k] * n for k, n in b.pods) for b in plan]).clip(
-        0
-    )
-    odds = (waste + 0.2 * waste.mean() + 1e-12) ** T["bias"] if plan else waste
-    chosen = np.argsort(chance.exponential(size=len(plan)) / odds)[: chance.integers(2, T["take"] + 1)].tolist()
-    freed = [replace(plan[i], repeats=min(plan[i].repeats, int(chance.integers(1, 4)))) for i in chosen]
-    opened = rest.after(freed, -1)
-    short = rest.counts.any()
-    if short and chance.random() < 0.5:
-        scarcity = rest.limit_use @ (1 / (opened.limit_left + 1e-9)) + 1e-3 * guide.prices
-        guide = Guide(guides[0].worth ** chance.choice([0, 0.5]), scarcity, True)
-    ceiling = np.inf if short else sum(guide.prices[b.group] * b.repeats for b in freed) * (1 + 1e-9)
-    bins = pack(opened.only(np.flatnonzero(opened.counts)[:MOST_KINDS]), guide, filler, T["width"], T["rl"], ceiling)
-    if rest.grade(bins) > rest.grade(freed):
-        return plan, rest
-    kept = list(plan)
-    for i, bin in zip(chosen, freed, strict=True):
-        kept[i] = replace(bin, repeats=plan[i].repeats - bin.repeats)
-    return [bin for bin in kept if bin.repeats] + bins, opened.after(bins)
+def _smallest_first(market: Market, guide: Guide, draft: list[Bin], filler: Filler) -> list[Bin]:
+    """The most pods fit when the smallest are let in, as many as are worth what the draft used of the limits."""
+    worth, guide = guide.worth[market.kinds], guide._replace(scarce=False)
+    order = np.argsort(worth, kind="stable")
+    totals = (worth * market.counts)[order]
+    allowance = ADMITTED * sum(guide.prices[bin.group] * bin.repeats for bin in draft) - (totals.cumsum() - totals)
+    admitted = np.zeros_like(market.counts)
+    admitted[order] = (allowance / worth[order]).clip(0, market.counts[order])
+    bins = pack_all(replace(market, counts=admitted), guide, filler)
+    return bins + pack_all(market.after(bins), guide._replace(scarce=True), filler)
 
 
 def _merged(plan: list[Bin]) -> list[Bin]:
-    repeats = Counter[tuple[int, tuple[tuple[int, int], ...]]]()
+    repeats = Counter[Bin]()
     for bin in plan:
-        repeats[bin.group, bin.pods] += bin.repeats
-    return [Bin(group, pods, count) for (group, pods), count in repeats.items()]
+        repeats[replace(bin, repeats=0)] += bin.repeats
+    return [replace(bin, repeats=count) for bin, count in repeats.items()]
