@@ -26,6 +26,7 @@ SOLD_OUT = (
     "We currently do not have sufficient m5.xlarge capacity in the Availability Zone you requested (eu-west-1a). "
     "Launching EC2 instance failed."
 )
+_THROTTLED = b"<ErrorResponse><Error><Code>Throttling</Code><Message>Rate exceeded</Message></Error></ErrorResponse>"
 _POLICY = json.loads((Path(__file__).parents[2] / "docs/providers/aws-iam-policy.json").read_text())
 ALLOWED = {action: statement for statement in _POLICY["Statement"] for action in statement["Action"]}
 # The SDK's data files take a second to read, so all sessions of a test run share them.
@@ -203,6 +204,7 @@ class Cloud(Account):
 
     @contextmanager
     def fault(self, kind):
+        """One of the conformance suite's, or the status and body with which to answer every request."""
         self.trouble = kind
         try:
             yield
@@ -240,7 +242,9 @@ class Cloud(Account):
         operation = event_name.rpartition(".")[2]
         self.attempts.append(operation)
         if self.trouble == "throttled" or (self.trouble == "reads throttled" and operation not in WRITES):
-            return AioAWSResponse(request.url, 400, {}, _Throttled())
+            return AioAWSResponse(request.url, 400, {}, _Body(_THROTTLED))
+        if isinstance(self.trouble, tuple):
+            return AioAWSResponse(request.url, self.trouble[0], {}, _Body(self.trouble[1]))
         if self.trouble == "lost" and operation in WRITES:
             urllib.request.urlopen(urllib.request.Request(request.url, request.body.encode(), request.headers)).close()
             raise ReadTimeoutError(endpoint_url=request.url)
@@ -255,6 +259,6 @@ class Cloud(Account):
             self.edits[model.name](parsed)
 
 
-class _Throttled:
+class _Body(bytes):
     async def read(self):
-        return b"<ErrorResponse><Error><Code>Throttling</Code><Message>Rate exceeded</Message></Error></ErrorResponse>"
+        return bytes(self)

@@ -1,6 +1,8 @@
 import asyncio
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from nodescaler.api.discovery import AwsSource
 from nodescaler.providers.aws.errors import launch_failure_kind
@@ -172,11 +174,31 @@ async def test_an_error_never_quotes_the_signed_request(cloud):
     assert "hunter2" not in str(raised.value)
 
 
-async def test_missing_credentials_say_what_to_set_up(cloud, monkeypatch):
+@pytest.mark.parametrize("reply", [(200, b""), (200, b"<html>Sign in</html>"), (502, b"Bad gateway"), (403, b"")])
+async def test_a_reply_that_is_not_from_aws_is_an_error_and_never_an_empty_group(cloud, reply):
+    cloud.group(size=1)
+    with cloud.fault(reply), pytest.raises(ProviderError, match="DescribeAutoScalingGroups"):
+        await cloud.open().read()
+
+
+async def test_missing_credentials_say_what_to_set_up_and_pod_identity_supplies_them(cloud, monkeypatch, tmp_path):
+    cloud.group(size=1)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    provider, tokens = cloud.open(), []
     with pytest.raises(ProviderError, match="IRSA or EKS Pod Identity"):
-        await cloud.open().read()
+        await provider.read()
+
+    async def agent(request):
+        tokens.append(request.headers["Authorization"])
+        dummies = dict.fromkeys(("AccessKeyId", "SecretAccessKey", "Token"), "dummy")
+        return web.json_response(dummies | {"Expiration": "2999-01-01T00:00:00Z"})
+
+    async with RawTestServer(agent, host="127.0.0.1") as server:
+        (tmp_path / "token").write_text("dummy-token")
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", str(server.make_url("/")))
+        monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "token"))
+        assert ((await provider.read()).target, tokens) == (1, ["dummy-token"])
 
 
 async def test_a_service_accounts_token_is_traded_for_a_role(cloud, monkeypatch, tmp_path):

@@ -179,7 +179,7 @@ async def test_cancelling_refuses_when_an_instance_cannot_be_protected(cloud, ob
         cloud.stubs["SetInstanceProtection"] = refusal("AccessDenied", status=403)
     with pytest.raises(ProviderError, match=r"(?i)protect"):
         await provider.cancel(3, 1)
-    assert await cloud.target() == 3
+    assert (await cloud.target(), (await provider.read()).notes) == (3, ())
 
 
 async def test_protection_that_could_not_be_lifted_is_reported_and_lifted_after_the_next_write(cloud):

@@ -28,6 +28,7 @@ class AwsBackend:
             "autoscaling:DescribeAutoScalingGroups",
             "AutoScalingGroups",
             Filters=filters[:_MOST_FILTERS],
+            IncludeInstances=False,
             MaxRecords=PAGE,
         )
         return [self._found(group) for group in map(Group.parse, listed) if _matches(group, source)]

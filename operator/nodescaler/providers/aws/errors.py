@@ -9,8 +9,9 @@ from nodescaler.cluster.inventory import FailureKind
 from nodescaler.providers.failures import kind_of
 from nodescaler.providers.protocol import AnswerLost, ProviderError
 
-SDK_ERRORS = (sdk.ClientError, sdk.BotoCoreError, ResponseParserError)
-_NO_ANSWER = (sdk.HTTPClientError, sdk.ConnectionError, ResponseParserError)
+# The SDK raises KeyError for well-formed XML that is not its answer, such as a proxy's page.
+_NO_ANSWER = (sdk.HTTPClientError, sdk.ConnectionError, ResponseParserError, KeyError)
+SDK_ERRORS = (sdk.ClientError, sdk.BotoCoreError, *_NO_ANSWER)
 _THROTTLED = re.compile("Throttl|RequestLimitExceeded|TooManyRequests|ResourceContention")
 _LONGEST_MESSAGE = 400
 

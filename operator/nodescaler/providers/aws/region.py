@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
 from botocore import xform_name
+from botocore.exceptions import NoCredentialsError
 
 from nodescaler.providers.aws.errors import SDK_ERRORS, translated
 from nodescaler.providers.aws.pacing import Batch, Cached, Pace
@@ -119,6 +120,8 @@ class Region:
         return self._clients[service, once]
 
     async def _connect(self, service: str, once: bool) -> Any:
+        if await self._session.get_credentials() is None:
+            raise NoCredentialsError  # a client made now would never look for them again
         config = AioConfig(
             retries={"mode": "standard"} | ({"total_max_attempts": 1} if once else {}),
             connect_timeout=TIMEOUT / 3,

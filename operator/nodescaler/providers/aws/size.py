@@ -15,6 +15,7 @@ SETTLE = 2.0
 """How long AWS is given to show what a write has set off."""
 LAG = 10.0
 """How long a describe that still shows the size before our write is taken for stale."""
+REMEMBER = 600.0
 ATTEMPTS = 4
 _MOST_PROTECTED = 50
 
@@ -27,17 +28,17 @@ class Size:
         self.protected: set[str] = set()
         """The instances that we have protected from scale-in, and must release."""
         self._region = region
-        self._terminated: dict[str, bool] = {}
-        """Whether each lowered the desired capacity."""
+        self._terminated: dict[str, tuple[bool, float]] = {}
+        """Whether each lowered the desired capacity, and when."""
         self._resized: tuple[int, int, float] | None = None
         """From, to and when."""
-        self._writes = 0
+        self._resizes = 0
         self._unsure_until = 0.0
 
     async def read(self) -> Group:
-        writes = None
-        while writes != self._writes:  # a describe that overlapped a write could show either side of it
-            writes = self._writes
+        resizes = None
+        while resizes != self._resizes:  # a describe that overlapped a resize could show either side of it
+            resizes = self._resizes
             wire = await self._region.groups.get(self.name)
         if wire is None:
             raise ProviderError(f"there is no Auto Scaling group {self.name} in {self._region.name}")
@@ -55,6 +56,7 @@ class Size:
         params = {"AutoScalingGroupName": self.name, "DesiredCapacity": desired, "HonorCooldown": False}
         await self._write("autoscaling:SetDesiredCapacity", **params)
         self._resized = (group.desired, desired, clock())
+        self._resizes += 1
 
     async def terminate(self, group: Group, ids: list[str]) -> None:
         # A group that is over its size must not be lowered further: AWS would pick one more victim.
@@ -94,7 +96,9 @@ class Size:
             await asyncio.sleep(self._unsure_until - clock())
             recent, group = await activities.latest(self._region, self.name), await self.read()
             if len(group.live) <= group.desired and not activities.launch_under_way(recent, group):
-                await self._set_protection([one.id for one in group.live if one.id in self.protected], on=False)
+                ours = [one for one in group.live if one.id in self.protected]
+                self.protected = {one.id for one in ours if one.protected}
+                await self._set_protection([one.id for one in ours], on=False)
                 self.protected.clear()
 
     async def _read_unfilled(self, current: int, target: int) -> Group:
@@ -138,7 +142,7 @@ class Size:
                     raise
                 await asyncio.sleep(SETTLE * attempt / 2)
             else:
-                self._terminated[instance], self._resized = decrement, None
+                self._terminated[instance], self._resized = (decrement, clock()), None
                 return
 
     async def _write(self, action: str, **params: object) -> None:
@@ -147,14 +151,11 @@ class Size:
         except (AnswerLost, asyncio.CancelledError):
             self._unsure_until = clock() + SETTLE
             raise
-        finally:
-            self._writes += 1
 
     def _with_our_writes(self, group: Group) -> Group:
         live = {instance.id for instance in group.live}
-        listed = {instance.id for instance in group.instances}
-        self._terminated = {id: lowered for id, lowered in self._terminated.items() if id in listed}
-        desired = group.desired - sum(lowered for id, lowered in self._terminated.items() if id in live)
+        self._terminated = {id: how for id, how in self._terminated.items() if clock() < how[1] + REMEMBER}
+        desired = group.desired - sum(lowered for id, (lowered, _) in self._terminated.items() if id in live)
         if self._resized and desired == self._resized[0] and clock() < self._resized[2] + LAG:
             desired = self._resized[1]
         else:
