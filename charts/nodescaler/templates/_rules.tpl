@@ -48,7 +48,8 @@
 {{- define "nodescaler.rules.cluster-autoscaler" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get, list, watch]}
 {{- if and .Values.rbac.statusConfigMap (not .Values.dryRun) }}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
 {{- end }}
 {{- end }}
 

@@ -6,8 +6,6 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata: {{ merge (fromYaml $metadata) (pick . "labels") | toJson }}
 spec:
-  # The alert rules look for job="nodescaler".
-  jobLabel: app.kubernetes.io/name
   selector:
     matchLabels:
       {{- include "nodescaler.selector" $ | nindent 6 }}
