@@ -79,7 +79,7 @@ spec:
                 description: Healthy; Degraded while a condition needs attention; Unhealthy while too many nodes are unready.
                 type: string
               mode:
-                description: 'Active, or why the operator does not act: DryRun, Paused, NoPolicy or RivalAutoscaler.'
+                description: 'Active, or why no group is acted on: DryRun, Paused, PolicyMissing, PolicyInvalid, ClusterAutoscalerRunning.'
                 type: string
               leader:
                 description: The replica that writes this status.

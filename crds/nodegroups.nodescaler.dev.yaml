@@ -524,6 +524,14 @@ spec:
                       type: object
                       additionalProperties:
                         x-kubernetes-int-or-string: true
+                  absentLabels:
+                    description: Well-known labels that are assumed for a new node, but that these nodes do not get.
+                    type: array
+                    items:
+                      type: string
+                  judged:
+                    description: The last node that was compared with the template.
+                    type: string
                   delivered:
                     description: How the last node that was ordered differed from the template. No node is bought for a pod
                       that it failed.
@@ -532,6 +540,10 @@ spec:
                       node:
                         description: That node's name.
                         type: string
+                      time:
+                        description: When that node was created. A day later the template is trusted again.
+                        type: string
+                        format: date-time
                       allocatable:
                         description: Resources of which it had less.
                         type: object

@@ -219,7 +219,7 @@ class ClusterStatus(Model):
     health: str | None = None
     """Healthy; Degraded while a condition needs attention; Unhealthy while too many nodes are unready."""
     mode: str | None = None
-    """Active, or why the operator does not act: DryRun, Paused, NoPolicy or RivalAutoscaler."""
+    """Active, or why no group is acted on: DryRun, Paused, PolicyMissing, PolicyInvalid, ClusterAutoscalerRunning."""
     leader: str | None = None
     """The replica that writes this status."""
     heartbeat: Instant | None = None

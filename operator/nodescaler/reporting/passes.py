@@ -1,0 +1,64 @@
+"""One pass of the reconciler, and the figures that several reports share."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nodescaler.api.base import NodeCounts
+from nodescaler.cluster.group import Group, State, Why
+from nodescaler.cluster.settings import Settings
+from nodescaler.planning.results import Health, ScaleDown, ScaleUp
+from nodescaler.planning.situation import Situation
+
+
+@dataclass(frozen=True)
+class Pass:
+    situation: Situation
+    health: Health
+    scale_up: ScaleUp
+    scale_down: ScaleDown
+    settings: Settings
+    problems: tuple[Why, ...] = ()
+    """What ails the whole operator: a stale mirror, a missing permission."""
+    discovery_problems: Mapping[str, str] = field(default_factory=dict)
+    """By policy."""
+
+    @cached_property
+    def held(self) -> Why | None:
+        """Why no group at all is acted on."""
+        return self.settings.why_held(None)
+
+    @cached_property
+    def pending(self) -> dict[str, int]:
+        """How many pending pods are in each state."""
+        plan = self.scale_up
+        return {
+            "expected": sum(1 for pod in plan.seats if pod.uid),
+            "unschedulable": sum(1 for stuck in plan.unschedulable for pod in stuck.pods if pod.uid),
+            "ignored": sum(len(stuck.pods) for stuck in plan.ignored),
+            "awaiting": len(plan.awaiting),
+        }
+
+    @cached_property
+    def unneeded(self) -> Counter[str]:
+        """The nodes that the planned moves would remove, by group."""
+        managed = self.situation.managed
+        return Counter(
+            managed[node][0].name for move in self.scale_down.moves for node in move.nodes if node in managed
+        )
+
+    @cached_property
+    def cluster_counts(self) -> NodeCounts:
+        """With the nodes that are in no group, as Cluster Autoscaler counts."""
+        counts, managed = self.health.counts, self.situation.managed
+        ready = Counter(node.ready for node in self.situation.snapshot.each_node() if node.name not in managed)
+        return counts.model_copy(update={"ready": counts.ready + ready[True], "unready": counts.unready + ready[False]})
+
+    def is_healthy(self, group: Group) -> bool:
+        return not group.problem and group.name not in self.health.failing_groups
+
+
+def bill(group: Group) -> float:
+    """Per hour, for its machines and those on order."""
+    return group.price * (len(group.members) - len(group.by_state[State.FAILED]))
