@@ -42,6 +42,13 @@ def test_the_committed_definitions_are_those_of_the_models():
     assert committed == files(), "run `make crds`"
 
 
+def test_the_reference_page_is_that_of_the_models(tmp_path):
+    CliRunner().invoke(command, ["--reference", str(tmp_path / "page.md")])
+    page = (tmp_path / "page.md").read_text()
+    assert "| `scaleDown.unneededTime` | duration | `10m` |" in page
+    assert (ROOT / "docs/reference.md").read_text() == page, "run `make crds`"
+
+
 @pytest.mark.parametrize("kind", crds.KINDS, ids=lambda kind: kind.plural)
 def test_every_field_is_described_and_none_is_filled_in(kind):
     found = dict(fields(crds.schema(kind.model)))

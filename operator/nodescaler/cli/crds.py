@@ -7,6 +7,7 @@ import click
 import yaml
 
 from nodescaler.api.crds import Schema, definitions
+from nodescaler.api.reference import markdown
 from nodescaler.kube.client import ApiError, Client
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -56,10 +57,13 @@ async def _establish(client: Client, crd: Schema) -> None:
 @click.option(
     "--output", type=click.Path(file_okay=False, path_type=Path), help="Write one file each into this folder."
 )
+@click.option("--reference", type=click.Path(dir_okay=False, path_type=Path), help="Write the fields as Markdown here.")
 @click.option("--apply", is_flag=True, help="Install or upgrade them in the cluster, and wait until they are served.")
 @click.option("--kubeconfig", metavar="FILE", help="The kubeconfig to use with --apply.")
 @click.option("--context", metavar="NAME", help="The kubeconfig's context to use with --apply.")
-def command(output: Path | None, apply: bool, kubeconfig: str | None, context: str | None) -> None:
+def command(
+    output: Path | None, reference: Path | None, apply: bool, kubeconfig: str | None, context: str | None
+) -> None:
     """Print the CustomResourceDefinitions, write them to a folder, or apply them."""
     if (kubeconfig or context) and not apply:
         raise click.UsageError("--kubeconfig and --context need --apply")
@@ -68,9 +72,11 @@ def command(output: Path | None, apply: bool, kubeconfig: str | None, context: s
             output.mkdir(parents=True, exist_ok=True)
             for name, text in files().items():
                 (output / name).write_text(text, encoding="utf-8")
+        if reference:
+            reference.write_text(markdown(), encoding="utf-8")
         if apply:
             asyncio.run(_apply(kubeconfig, context))
     except (ApiError, OSError) as error:
         raise click.ClickException(str(error)) from error
-    if not output and not apply:
+    if not (output or reference or apply):
         click.echo("---\n".join(files().values()), nl=False)

@@ -12,8 +12,7 @@ from nodescaler.reporting.passes import Pass
 from nodescaler.reporting.words import cut
 
 NAME = "cluster-autoscaler-status"
-COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
-PATH = f"{COLLECTION}/{NAME}"
+PATH = f"/api/v1/namespaces/kube-system/configmaps/{NAME}"
 LAST_UPDATED = "cluster-autoscaler.kubernetes.io/last-updated"
 _SIGNATURE = "nodescaler.dev/last-updated"
 """Cluster Autoscaler keeps this annotation when it writes, so the map is ours only while the two are equal."""
@@ -41,9 +40,7 @@ class StatusConfigMap:
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"status": text}}
         if stored:
             metadata["resourceVersion"] = stored["metadata"]["resourceVersion"]
-            await self._client.patch(PATH, body)
-        else:
-            await self._client.create(COLLECTION, body)
+        await self._client.patch(PATH, body, kind="apply")  # unlike a create, RBAC can limit this to one name
         self._written = facts
 
     async def remove(self) -> None:

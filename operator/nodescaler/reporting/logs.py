@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
 
 from nodescaler.api.base import Condition
 from nodescaler.planning.results import Action
@@ -21,14 +21,12 @@ def configure(format: Literal["json", "text"], level: str = "info") -> None:
     shared: list[Processor] = [
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,
-        structlog.processors.TimeStamper(fmt="iso", key="time"),
+        structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%S.%fZ", key="time"),
     ]
-    renderer: Processor = structlog.processors.JSONRenderer()
-    if format == "text":
-        renderer = structlog.processors.KeyValueRenderer(key_order=["time", "level", "event"])
+    renderer: Processor = _line if format == "text" else structlog.processors.JSONRenderer()
     formatter = structlog.stdlib.ProcessorFormatter
     handler = logging.StreamHandler(sys.stderr)
-    rendering = [formatter.remove_processors_meta, structlog.processors.format_exc_info, renderer]
+    rendering: list[Processor] = [formatter.remove_processors_meta, structlog.processors.format_exc_info, renderer]
     handler.setFormatter(formatter(foreign_pre_chain=shared, processors=rendering))
     ours = logging.getLevelNamesMapping()[level.upper()]
     # At debug, the SDKs log whole requests with their credentials, so libraries stop at info.
@@ -41,6 +39,13 @@ def configure(format: Literal["json", "text"], level: str = "info") -> None:
         logger_factory=lambda name="nodescaler": logging.getLogger(name),
         wrapper_class=structlog.stdlib.BoundLogger,
     )
+
+
+def _line(logger: object, method: str, record: EventDict) -> str:
+    """Text from the cluster is escaped, so that it can neither forge a line nor steer a terminal."""
+    head = f"{record.pop('time')[:23]}Z {record.pop('level').upper():7} {repr(str(record.pop('event')))[1:-1]}"
+    fields = (f" {key}={value!r}" for key, value in record.items() if value not in ([], "", "nodescaler"))
+    return head + "".join(fields)
 
 
 def audit(action: Action) -> None:
