@@ -1,15 +1,15 @@
 """Kubernetes quantities (`3920m`, `14Gi`, `1e3`), read exactly."""
 
 import re
-from fractions import Fraction
-from functools import lru_cache
-from math import ceil
+from decimal import ROUND_CEILING, Context, Decimal
 
 PATTERN = r"^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
 _QUANTITY = re.compile(PATTERN)
 _BINARY = {f"{letter}i": 1 << 10 * power for power, letter in enumerate("KMGTPE", 1)}
 _EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_LONGEST = 128
+# Whatever the length of a text or the size of its exponent, this reads it in linear time, and only ever rounds up.
+_ARITHMETIC = Context(prec=128, rounding=ROUND_CEILING, Emin=-999, Emax=999, traps=[])
+_MOST_THOUSANDTHS = Decimal(10**40)
 
 # Amounts are capped so that sums fit a 64-bit array. What a node offers is capped one lower, so a capped request
 # fits nowhere.
@@ -18,22 +18,13 @@ LARGEST = 2**49
 
 def thousandths(text: str) -> int:
     """The quantity times 1,000, rounded up as the API server does."""
-    if len(text) > _LONGEST:
-        raise ValueError(f"a quantity has at most {_LONGEST} characters")
-    return _thousandths(text)
-
-
-@lru_cache(maxsize=4096)
-def _thousandths(text: str) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match:
-        raise ValueError(f"{text!r} is not a quantity such as 4, 3920m or 14Gi")
-    number, suffix = Fraction(match[1]), match[2] or ""
-    if suffix in _BINARY:
-        return ceil(number * _BINARY[suffix] * 1000)
-    exponent = _EXPONENTS[suffix] if suffix in _EXPONENTS else int(suffix[1:])
-    bounded = max(-2 * _LONGEST, min(exponent, 2 * _LONGEST))  # 1e999999999 must not be computed
-    return ceil(number * Fraction(10) ** bounded * 1000)
+        raise ValueError(f"{text[:64]!r} is not a quantity such as 4, 3920m or 14Gi")
+    number, suffix = match[1], match[2] or ""
+    exponent = "" if suffix in _BINARY else f"e{_EXPONENTS[suffix]}" if suffix in _EXPONENTS else suffix
+    exact = _ARITHMETIC.multiply(_ARITHMETIC.create_decimal(number + exponent), 1000 * _BINARY.get(suffix, 1))
+    return int(_ARITHMETIC.to_integral_value(min(exact, _MOST_THOUSANDTHS)))
 
 
 def to_units(resource: str, exact_thousandths: int) -> int:

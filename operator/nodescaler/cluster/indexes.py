@@ -1,7 +1,8 @@
 """The lookup structures inside a snapshot."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Generic, Self, TypeVar
+from copy import copy
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from nodescaler.cluster.selectors import Labels, PodSelector
 
 Mask = NDArray[np.bool_]
+Counts = NDArray[np.int64]
 K = TypeVar("K", bound=Hashable)
 M = TypeVar("M", bound=Hashable)
-_MOST_TABLES = 512
+_MOST_TABLES = 128
 
 
 class Multimap(Generic[K, M]):
@@ -53,8 +55,10 @@ class Multimap(Generic[K, M]):
         self._writable(key)[member] = row
 
     def discard(self, key: K, member: M) -> None:
+        if member not in self[key]:
+            return
         members = self._writable(key)
-        members.pop(member, None)
+        del members[member]
         if not members:
             del self._entries[key]
             if self._unshared:
@@ -62,10 +66,13 @@ class Multimap(Generic[K, M]):
 
 
 class SelectorIndex(Generic[M]):
-    """Finds the few selectors, of many, that could match a pod."""
+    """Finds the few selectors, of many, that could match a pod.
+
+    An item that is added with a namespace is found only by asking with that namespace.
+    """
 
     def __init__(self) -> None:
-        self._by_label: Multimap[tuple[str, str] | None, M] = Multimap()
+        self._by_label: Multimap[tuple[str, ...], M] = Multimap()
 
     def fork(self) -> Self:
         twin = type(self)()
@@ -76,24 +83,29 @@ class SelectorIndex(Generic[M]):
         return len(self._by_label) > 0
 
     @staticmethod
-    def _keys(selector: PodSelector) -> list[tuple[str, str] | None]:
+    def _keys(selector: PodSelector, namespace: str) -> list[tuple[str, ...]]:
         anchor = selector.anchor
-        return [(anchor.key, value) for value in anchor.values] if anchor else [None]
+        return [(namespace, anchor.key, value) for value in anchor.values] if anchor else [(namespace,)]
 
-    def add(self, selector: PodSelector, item: M) -> None:
-        for key in self._keys(selector):
+    def add(self, selector: PodSelector, item: M, namespace: str = "") -> None:
+        for key in self._keys(selector, namespace):
             self._by_label.add(key, item)
 
-    def discard(self, selector: PodSelector, item: M) -> None:
-        for key in self._keys(selector):
+    def discard(self, selector: PodSelector, item: M, namespace: str = "") -> None:
+        for key in self._keys(selector, namespace):
             self._by_label.discard(key, item)
 
-    def candidates(self, labels: Labels) -> list[M]:
+    def crowd(self, selector: PodSelector, namespace: str = "") -> int:
+        """The most items that are found together with this selector's."""
+        return max((len(self._by_label[key]) for key in self._keys(selector, namespace)), default=0)
+
+    def candidates(self, labels: Labels, namespace: str = "") -> list[M]:
         """The caller still tests each one's selector."""
-        found = list(self._by_label[None])
-        for label in labels.items():
-            if label in self._by_label:
-                found += self._by_label[label]
+        entries, found = self._by_label._entries, list[M]()
+        for scope in ("", namespace) if namespace else ("",):
+            found += entries.get((scope,), ())
+            for key, value in labels.items():
+                found += entries.get((scope, key, value), ())
         return found
 
 
@@ -104,30 +116,49 @@ class Column(Generic[K]):
         self.code_of: dict[K, int] = {}
         self.codes = np.array([self.code_of.setdefault(value, len(self.code_of)) for value in values], np.intp)
         self.values = list(self.code_of)
-        self._tables: dict[Hashable, Mask] = {}
+        self._tables: dict[Hashable, NDArray[Any]] = {}
+        self._is_shared = False
 
     def copy(self) -> "Column[K]":
-        twin = Column[K]([])
-        twin.code_of, twin.codes, twin.values = self.code_of.copy(), self.codes.copy(), self.values.copy()
+        """Both sides share the values until they meet a new one."""
+        self._is_shared = True
+        twin = copy(self)
+        twin.codes = self.codes.copy()
         return twin
 
-    def set(self, row: int, value: K) -> None:
+    def _code(self, value: K) -> int:
         if value not in self.code_of:
+            if self._is_shared:
+                self.code_of, self.values, self._tables = self.code_of.copy(), self.values.copy(), self._tables.copy()
+                self._is_shared = False
             self.code_of[value] = len(self.values)
             self.values.append(value)
-        self.codes[row] = self.code_of[value]
+        return self.code_of[value]
+
+    def set(self, row: int, value: K) -> None:
+        self.codes[row] = self._code(value)
+
+    def grow(self, more: int, value: K) -> None:
+        self.codes = np.pad(self.codes, (0, more), constant_values=self._code(value))
 
     def among(self, values: frozenset[K]) -> Mask:
         table = np.zeros(len(self.values), bool)
         table[[self.code_of[value] for value in values if value in self.code_of]] = True
         return table[self.codes]
 
-    def where(self, name: Hashable, test: Callable[[K], bool]) -> Mask:
-        """The rows whose value passes. `name` identifies the test, whose answers are kept."""
-        table = self._tables.get(name, np.zeros(0, bool))
+    def _answers(self, name: Hashable, answer: Callable[[K], Any], dtype: type) -> NDArray[Any]:
+        table = self._tables.get(name, np.zeros(0, dtype))
         if len(table) < len(self.values):
             if len(self._tables) > _MOST_TABLES:
                 self._tables.clear()
-            fresh = np.fromiter(map(test, self.values[len(table) :]), bool)
+            fresh: NDArray[Any] = np.fromiter(map(answer, self.values[len(table) :]), dtype)
             table = self._tables[name] = np.concatenate((table, fresh))
         return table[self.codes]
+
+    def where(self, name: Hashable, test: Callable[[K], bool]) -> Mask:
+        """The rows whose value passes. `name` identifies the test, whose answers are kept."""
+        return self._answers(name, test, bool)
+
+    def numbered(self, name: Hashable, numbers: Mapping[Any, int]) -> Counts:
+        """Each row's value in another numbering, which `name` identifies. An unknown value comes after the last."""
+        return self._answers(name, lambda value: numbers.get(value, len(numbers)), np.int64)

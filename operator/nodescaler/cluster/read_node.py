@@ -1,12 +1,10 @@
 """Turns a Node object into its record."""
 
-from sys import intern
-
 from msgspec import json
 
 from nodescaler.cluster import wire
 from nodescaler.cluster.node import Amounts, Node, Taint, offered
-from nodescaler.cluster.sharing import Shared
+from nodescaler.cluster.sharing import Shared, shared
 
 _KEPT_ANNOTATIONS = ("nodescaler.dev/", "cluster-autoscaler", "karpenter.sh/", "cluster.x-k8s.io/")
 _sizes = Shared[Amounts]()
@@ -22,11 +20,11 @@ def read_node(source: wire.Node) -> Node:
     ready = conditions.get("Ready", wire.NodeCondition())
     network = conditions.get("NetworkUnavailable", wire.NodeCondition())
     return Node(
-        name=intern(meta.name),
+        name=shared(meta.name),
         uid=meta.uid,
         provider_id=spec.providerID,
         created=wire.instant(meta.creation_timestamp),
-        labels={intern(key): intern(value) for key, value in (meta.labels or {}).items()},
+        labels={shared(key): shared(value) for key, value in (meta.labels or {}).items()},
         annotations={k: v for k, v in (meta.annotations or {}).items() if any(part in k for part in _KEPT_ANNOTATIONS)},
         taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in spec.taints or ()),
         unschedulable=spec.unschedulable,

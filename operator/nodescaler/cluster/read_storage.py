@@ -1,7 +1,6 @@
 """Turns the storage kinds into their records."""
 
 import re
-from sys import intern
 
 from msgspec import json
 
@@ -9,7 +8,7 @@ from nodescaler.api.quantity import thousandths
 from nodescaler.cluster import wire
 from nodescaler.cluster.in_tree import SUCCESSORS, in_tree_disk, migrated_reach
 from nodescaler.cluster.selectors import Json, NodeTerm, Requirement, read_node_terms, read_selector
-from nodescaler.cluster.sharing import Shared
+from nodescaler.cluster.sharing import Shared, shared
 from nodescaler.cluster.storage import (
     ANYWHERE,
     NODE_NAME,
@@ -89,11 +88,11 @@ def read_volume(source: wire.Loose) -> Volume:
     return Volume(
         name=meta.name,
         offer=_demand(source, spec.get("capacity")),
-        phase=intern(source.status.get("phase", "")),
+        phase=shared(source.status.get("phase", "")),
         deleting=meta.deletion_timestamp is not None,
         claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
         claim_uid=claim.get("uid", ""),
-        disk=Disk(intern(csi["driver"]), csi["volumeHandle"]) if csi else legacy,
+        disk=Disk(shared(csi["driver"]), csi["volumeHandle"]) if csi else legacy,
         in_tree=legacy is not None,
         reach=migrated_reach(legacy.driver, reach, meta.labels or {}) if legacy and claim else reach,
         hosts=_hosts(terms),
@@ -115,7 +114,7 @@ def read_storage_class(source: wire.StorageClass) -> StorageClass:
 
 def read_attach_limits(source: wire.Loose) -> dict[str, int] | None:
     counts = ((d["name"], (d.get("allocatable") or {}).get("count")) for d in source.spec.get("drivers") or ())
-    return {intern(driver): count for driver, count in counts if count is not None} or None
+    return {shared(driver): count for driver, count in counts if count is not None} or None
 
 
 def read_tracks_capacity(source: wire.Loose) -> bool | None:
@@ -127,10 +126,10 @@ def read_capacity(source: wire.StorageCapacity) -> StorageCapacity | None:
     largest = source.capacity if source.maximum_volume_size is None else source.maximum_volume_size
     if selector is None or largest is None:
         return None
-    return StorageCapacity(intern(source.storage_class_name), (NodeTerm(selector),), _size(largest))
+    return StorageCapacity(shared(source.storage_class_name), (NodeTerm(selector),), _size(largest))
 
 
 def read_attachment(source: wire.Loose) -> Attachment:
     spec = source.spec
     volume = spec["source"].get("persistentVolumeName") or ""
-    return Attachment(intern(spec["nodeName"]), intern(spec["attacher"]), volume, bool(source.status.get("attached")))
+    return Attachment(shared(spec["nodeName"]), shared(spec["attacher"]), volume, bool(source.status.get("attached")))

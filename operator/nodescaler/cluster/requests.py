@@ -3,20 +3,29 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec import Raw, json
+
 from nodescaler.api.quantity import thousandths, to_units
-from nodescaler.cluster import wire
+from nodescaler.cluster import limits, wire
+from nodescaler.cluster.node import GPUS
 from nodescaler.cluster.shape import Requests
 
 _Exact = Counter[str]
+_requirements = json.Decoder(wire.Requirements | None).decode
+_quantities = json.Decoder(wire.Quantities | None).decode
 
 
 def _exact(quantities: wire.Quantities | None) -> _Exact:
     return Counter({name: thousandths(str(text)) for name, text in (quantities or {}).items()})
 
 
+def _read(resources: Raw) -> wire.Requirements:
+    return _requirements(resources) or wire.Requirements()
+
+
 def _asked(container: wire.Container) -> _Exact:
     """A limit stands in for a missing request. The API server does that for pods, but not for templates."""
-    resources = container.resources or wire.Requirements()
+    resources = _read(container.resources)
     return _exact((resources.limits or {}) | (resources.requests or {}))
 
 
@@ -26,26 +35,36 @@ def _is_checked(name: str) -> bool:
 
 
 def _pod_level(spec: wire.PodSpec, containers: _Exact) -> _Exact:
-    resources = spec.resources or wire.Requirements()
+    resources = _read(spec.resources)
     stand_ins = {
         n: text for n, text in (resources.limits or {}).items() if n.startswith("hugepages-") or not containers[n]
     }
     return _exact(stand_ins | (resources.requests or {}))
 
 
-def _total(spec: wire.PodSpec, resized: Mapping[str, _Exact]) -> Requests:
-    sidecars, peak = Counter[str](), Counter[str]()
+def _of_containers(spec: wire.PodSpec, resized: Mapping[str, _Exact]) -> _Exact:
+    """`update` takes time for its argument alone; Counter's `+` would make many containers quadratic."""
+    steady, peak = Counter[str](), Counter[str]()
     for container in spec.init_containers or ():
         if container.restart_policy == "Always":
-            sidecars += resized.get(container.name, _asked(container))
+            steady.update(resized.get(container.name, _asked(container)))
         else:
-            peak |= sidecars + _asked(container)
-    total = sum((resized.get(c.name, _asked(c)) for c in spec.containers), sidecars) | peak
+            for name, exact in _asked(container).items():
+                peak[name] = max(peak[name], steady[name] + exact)
+    for container in spec.containers:
+        steady.update(resized.get(container.name, _asked(container)))
+    return steady | peak
+
+
+def _total(spec: wire.PodSpec, resized: Mapping[str, _Exact]) -> Requests:
+    total = _of_containers(spec, resized)
     for name, exact in _pod_level(spec, total).items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             total[name] = exact
-    total += _exact(spec.overhead)
-    return tuple(sorted([("pods", 1), *((name, to_units(name, n)) for name, n in total.items() if _is_checked(name))]))
+    total += _exact(_quantities(spec.overhead))
+    names = sorted(filter(_is_checked, total), key=lambda name: ("/" in name or name[0] in "ah", name not in GPUS))
+    # With its pod slot, a list that was cut is one over the limit, which is how it is known.
+    return tuple(sorted([("pods", 1), *((name, to_units(name, total[name])) for name in names[: limits.RESOURCES])]))
 
 
 def requested(spec: wire.PodSpec) -> Requests:
@@ -57,7 +76,7 @@ def held(spec: wire.PodSpec, statuses: list[wire.ContainerStatus], resize_is_inf
     asked = {container.name: _asked(container) for container in (*spec.containers, *(spec.init_containers or ()))}
     resized = {}
     for status in statuses:
-        if status.resources is not None and status.name in asked:
-            given = _exact(status.resources.requests) | _exact(status.allocated_resources)
+        if status.name in asked and (resources := _requirements(status.resources)) is not None:
+            given = _exact(resources.requests) | _exact(_quantities(status.allocated_resources))
             resized[status.name] = given if resize_is_infeasible else given | asked[status.name]
     return _total(spec, resized)

@@ -9,6 +9,7 @@ from msgspec import Struct
 Json = dict[str, Any]
 Labels = Mapping[str, str]
 
+_MOST_ANCHOR_VALUES = 32
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_VALUE = re.compile(f"({_NAME})?")
@@ -116,4 +117,9 @@ class PodSelector(Struct, frozen=True, cache_hash=True):
     @property
     def anchor(self) -> Requirement | None:
         """A requirement that an index can look up."""
-        return next((requirement for requirement in self.labels or () if requirement.operator == "In"), None)
+        return next((r for r in self.labels or () if r.operator == "In" and len(r.values) <= _MOST_ANCHOR_VALUES), None)
+
+    @property
+    def only_namespace(self) -> str:
+        """Empty if it can match pods of several."""
+        return next(iter(self.namespaces)) if len(self.namespaces) == 1 and self.namespace_labels is None else ""

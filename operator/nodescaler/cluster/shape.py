@@ -1,11 +1,13 @@
 """A shape: all that scheduling reads of a pod's spec. Alike pods share one, whoever owns them."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from nodescaler.cluster.node import Taint
 from nodescaler.cluster.selectors import NodeTerm, PodSelector, Selector
+from nodescaler.cluster.storage import InlineDisk
 
 Requests = tuple[tuple[str, int], ...]
 """Sorted by resource, with no zeros. Every pod asks for one of `pods`."""
@@ -63,11 +65,16 @@ class Preferences(Struct, frozen=True):
     anti_affinity: tuple[tuple[int, AffinityTerm], ...] = ()
     spread: tuple[Spread, ...] = ()
 
+    @property
+    def selectors(self) -> list[PodSelector]:
+        return [term.selector for _, term in self.affinity + self.anti_affinity] + [s.selector for s in self.spread]
 
-class Shape(Struct, frozen=True, cache_hash=True, kw_only=True):
+
+class Shape(Struct, frozen=True, cache_hash=True, kw_only=True, dict=True):
     requests: Requests = (("pods", 1),)
     placement: Placement = Placement()
     ports: tuple[HostPort, ...] = ()
+    disks: tuple[InlineDisk, ...] = ()
     affinity: tuple[AffinityTerm, ...] = ()
     anti_affinity: tuple[AffinityTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
@@ -81,3 +88,9 @@ class Shape(Struct, frozen=True, cache_hash=True, kw_only=True):
     def selectors(self) -> list[PodSelector]:
         """Those by which its hard constraints read other pods."""
         return [term.selector for term in (*self.affinity, *self.anti_affinity)] + [s.selector for s in self.spread]
+
+    @cached_property
+    def anchors(self) -> tuple[str, ...]:
+        """The labels by which its selectors, hard or soft, can look pods up."""
+        selectors = self.selectors + (self.preferences.selectors if self.preferences else [])
+        return tuple({anchor.key for selector in selectors if (anchor := selector.anchor)})

@@ -1,11 +1,13 @@
 """Lets alike objects share one record, and be read once."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-_MOST_BYTES = 12 * 2**20
-_ENTRY_BYTES = 400
+_MOST_BYTES = 32 * 2**20
+_ENTRY_BYTES = 200
+_RECORD_BYTES_PER_SOURCE_BYTE = 8
 
 
 class Shared(Generic[T]):
@@ -16,12 +18,19 @@ class Shared(Generic[T]):
         self._bytes = 0
 
     def get(self, source: bytes, read: Callable[[], T]) -> T:
+        """The source must hold all that the record does: its length is what counts towards the limit."""
         try:
             return self._records[source]
         except KeyError:
-            self._bytes += len(source) + _ENTRY_BYTES
-            if self._bytes > _MOST_BYTES:
-                self._records.clear()
-                self._bytes = len(source)
-            record = self._records[source] = read()
-            return record
+            pass
+        if self._bytes > _MOST_BYTES:
+            self._records, self._bytes = {}, 0
+        record = self._records[source] = read()
+        self._bytes += len(source) * _RECORD_BYTES_PER_SOURCE_BYTE + _ENTRY_BYTES
+        return record
+
+
+@lru_cache(maxsize=2**14)
+def shared(text: str) -> str:
+    """One copy of a short text that recurs. Python 3.12 never frees what `sys.intern` was given."""
+    return text

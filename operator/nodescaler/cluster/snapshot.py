@@ -1,25 +1,30 @@
 """The cluster as arrays: one row per node. Events change the live one in place; planning works on forks."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from copy import copy
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nodescaler.cluster.indexes import Column, Mask, Multimap, SelectorIndex
-from nodescaler.cluster.node import Node, Taint
+from nodescaler.cluster.indexes import Column, Mask, Multimap
+from nodescaler.cluster.indexes import Counts as Counts
+from nodescaler.cluster.label_index import LabelIndex
+from nodescaler.cluster.mounts import Mounts
+from nodescaler.cluster.node import HOSTNAME, ZONE, Node, Taint
 from nodescaler.cluster.pod import Pod
+from nodescaler.cluster.repulsion import Repulsion
 from nodescaler.cluster.selectors import PodSelector
-from nodescaler.cluster.shape import AffinityTerm
 from nodescaler.cluster.tables import Tables
 
 T = TypeVar("T")
-Counts = NDArray[np.int64]
 NO_NODE = Node(name="")
-_MOST_INDEXED_LABELS = 24
-_MOST_CACHED = 512
-_TAINTS, _CORDON = " taints", " cordon"  # no label key holds a space
+_MOST_COLUMNS = 64
+_MOST_CACHED = 256
+_TAINTS, _CORDON, _ABSENT = " taints", " cordon", " absent"  # no label key holds a space
+# Pods that name their node skip the scheduler, so what they ask has no bound. Free amounts stop here, from where even
+# their sum over all nodes fits 64 bits.
+_LEAST_FREE = -(2**50)
 
 
 class Snapshot:
@@ -35,39 +40,36 @@ class Snapshot:
         """Nodes that only stand for an option: pods are tried on them, but they are no topology domain."""
         self.free: dict[str, Counts] = {}
         self.allocatable: dict[str, Counts] = {}
-        self.ports: Multimap[tuple[str, int], Pod] = Multimap()
-        self.repelling: Multimap[AffinityTerm, Pod] = Multimap()
-        """Resident pods by their required anti-affinity terms."""
-        self.repelling_terms: SelectorIndex[AffinityTerm] = SelectorIndex()
+        self.ports: Multimap[tuple[str, int], tuple[str, Pod]] = Multimap()
+        """By protocol and number, the addresses that pods hold."""
+        self.repelling = Repulsion()
+        self.mounts = Mounts(self.tables)
         self.work = 0
         """Rises with the effort spent here, by about one per microsecond. Searches budget by it, not by the clock."""
+        self._is_fork = False
         self._vacant: list[int] = []
-        self._indexed_labels: frozenset[str] = frozenset()
-        self._by_label: Multimap[tuple[str, str], Pod] = Multimap()
-        self._columns: dict[str, Column[Any]] = {}
-        self._drop_caches()
-
-    def _drop_caches(self) -> None:
+        self._label_keys = Counter[str]()
+        self._labelled = LabelIndex()
+        # Forks share these two, and what any of them adds, until one of their nodes changes.
+        self._columns: dict[str | tuple[str, ...], Column[Any]] = {}
         self._by_nodes: dict[Hashable, Any] = {}
-        self._drop_counts()
-
-    def _drop_counts(self) -> None:
-        self._counts: dict[tuple[tuple[PodSelector, ...], bool], Counts] = {}
-        self._counted: SelectorIndex[tuple[tuple[PodSelector, ...], bool]] = SelectorIndex()
+        self._shares_columns = False
 
     def fork(self) -> "Snapshot":
         """An independent copy. It shares the records, which never change."""
+        self.settle_mounts()
+        for name in (_TAINTS, _CORDON, HOSTNAME, ZONE):
+            self._column(name)  # kept current here, they need not be built in each fork
+        self._shares_columns = True
         twin = copy(self)
-        for name, part in vars(self).items():
-            if isinstance(part, Multimap | SelectorIndex):
-                setattr(twin, name, part.fork())
-        twin.tables, twin.rows, twin._vacant = self.tables.copy(), self.rows.copy(), self._vacant.copy()
+        twin._is_fork, twin.tables = True, self.tables.copy()
+        twin.mounts, twin.ports = self.mounts.fork(twin.tables), self.ports.fork()
+        twin.repelling, twin._labelled = self.repelling.fork(), self._labelled.fork()
+        twin.rows, twin._vacant, twin._label_keys = self.rows.copy(), self._vacant.copy(), self._label_keys.copy()
         twin.nodes, twin.residents = self.nodes.copy(), self.residents.copy()
         twin.present, twin.tentative = self.present.copy(), self.tentative.copy()
         twin.free = {name: column.copy() for name, column in self.free.items()}
         twin.allocatable = {name: column.copy() for name, column in self.allocatable.items()}
-        twin._columns = {name: column.copy() for name, column in self._columns.items()}
-        twin._drop_caches()
         return twin
 
     @property
@@ -85,6 +87,24 @@ class Snapshot:
         chosen[list(rows)] = True
         return chosen
 
+    def named(self, names: Iterable[str]) -> Mask:
+        return self.mask(self.rows[name] for name in names if name in self.rows)
+
+    def put_record(self, table: str, key: str, record: Any) -> None:
+        """Adds, changes or with None removes a record of `tables`, and keeps current what is counted from it."""
+        for each in (getattr(self.tables, table).get(key), record):
+            self.mounts.notice(table, key, each, self.rows)
+        self.tables.put(table, key, record)
+        if table == "namespaces":
+            self._labelled.drop_counts()
+            self.repelling.drop_answers()
+
+    def settle_mounts(self) -> None:
+        """Makes the slots, space and holders of `mounts` current."""
+        for row in self.mounts.take_stale():
+            self.work += 20 + 2 * len(self.residents[row])
+            self.mounts.recount(row, self.nodes[row].name, self.residents[row], self.size)
+
     # Nodes
 
     def reserve(self, nodes: int) -> None:
@@ -98,14 +118,17 @@ class Snapshot:
         self.present, self.tentative = np.pad(self.present, (0, more)), np.pad(self.tentative, (0, more))
         for table in (self.free, self.allocatable):
             table.update({name: np.pad(column, (0, more)) for name, column in table.items()})
-        self._columns = {}
-        self._drop_caches()
+        for name, column in self._own_columns().items():
+            column.grow(more, _attribute(NO_NODE, name))
+        self.mounts.grow(more)
+        self._labelled.drop_counts()
 
     def put_node(self, node: Node, tentative: bool = False) -> int:
         """Adds a node, or changes the one of that name, and gives its row."""
         if node.name not in self.rows:
             self.reserve(1)
             self.rows[node.name] = self._vacant.pop()
+            self.mounts.equip(self.rows[node.name])
         row = self.rows[node.name]
         self._set(row, node)
         self.present[row], self.tentative[row] = True, tentative
@@ -117,6 +140,7 @@ class Snapshot:
         for pod in self.residents[row]:
             self.unplace(pod, row)
         self._set(row, NO_NODE)
+        self.mounts.equip(row)
         self.present[row] = self.tentative[row] = False
         self._vacant.append(row)
 
@@ -126,32 +150,47 @@ class Snapshot:
             for name in dict.fromkeys((*old.allocatable, *node.allocatable)):
                 if name not in self.free:
                     self._add_resource(name)
-                self.free[name][row] += node.allocatable.get(name, 0) - old.allocatable.get(name, 0)
                 self.allocatable[name][row] = node.allocatable.get(name, 0)
-        for name, column in self._columns.items():
-            column.set(row, _attribute(node, name))
-        self._by_nodes = {}
+                self._free_up(name, row, node.allocatable.get(name, 0) - old.allocatable.get(name, 0))
+        if old.labels.keys() != node.labels.keys():
+            self._label_keys.update(node.labels.keys())
+            self._label_keys -= Counter(old.labels.keys())
+        for attribute, column in self._own_columns().items():
+            column.set(row, _attribute(node, attribute))
+
+    def _own_columns(self) -> dict[str | tuple[str, ...], Column[Any]]:
+        """Called as the nodes change. A column that has gathered many values of departed nodes is dropped."""
+        self._columns = {
+            name: column.copy() if self._shares_columns else column
+            for name, column in self._columns.items()
+            if len(column.values) <= 2 * self.size
+        }
+        self._by_nodes, self._shares_columns = {}, False
+        return self._columns
 
     def _add_resource(self, name: str) -> None:
         """Only what some node offers gets an array, so pods cannot add any."""
-        used = [
-            sum(n for pod in pods for asked, n in pod.resized or pod.shape.requests if asked == name)
-            for pods in self.residents
-        ]
-        self.free[name] = -np.array(used, np.int64)
+        self.free[name] = np.array([max(_LEAST_FREE, -_used(pods, name)) for pods in self.residents], np.int64)
         self.allocatable[name] = np.zeros(self.size, np.int64)
 
-    def _column(self, name: str) -> Column[Any]:
+    def _column(self, name: str | tuple[str, ...]) -> Column[Any]:
         if name not in self._columns:
-            if len(self._columns) > _MOST_CACHED // 8:
-                self._columns = {}
+            if len(self._columns) > _MOST_COLUMNS:
+                self._own_columns().clear()
             self.work += self.size // 4
             self._columns[name] = Column([_attribute(node, name) for node in self.nodes])
         return self._columns[name]
 
+    def has_label(self, key: str) -> bool:
+        """Whether any node has it."""
+        return key in self._label_keys
+
     def label(self, key: str) -> Column[str | None]:
         """Each node's value of a label; None where it has none."""
-        return self._column(key)
+        return self._column(key if key in self._label_keys else _ABSENT)
+
+    def labels(self, keys: tuple[str, ...]) -> Column[tuple[str | None, ...]]:
+        return self._column(keys)
 
     @property
     def taints(self) -> Column[tuple[Taint, ...]]:
@@ -165,7 +204,7 @@ class Snapshot:
         """Keeps a result that depends on the nodes alone until one changes. Callers must not alter it."""
         if key not in self._by_nodes:
             if len(self._by_nodes) > _MOST_CACHED:
-                self._by_nodes = {}
+                self._by_nodes.clear()
             result = compute()
             self._by_nodes[key] = result
         found: T = self._by_nodes[key]
@@ -175,77 +214,63 @@ class Snapshot:
 
     def place(self, pod: Pod, row: int) -> None:
         self.residents[row] += (pod,)
-        self._account(pod, row, 1)
+        self.work += 3
+        for name, amount in pod.resized or pod.shape.requests:
+            if (free := self.free.get(name)) is not None:
+                left = free.item(row) - amount
+                free[row] = left if left > _LEAST_FREE else _LEAST_FREE
         for port in pod.shape.ports:
-            self.ports.add(port[:2], pod, row)
-        for term in pod.shape.anti_affinity:
-            if term not in self.repelling:
-                self.repelling_terms.add(term.selector, term)
-            self.repelling.add(term, pod, row)
-        for key in self._indexed_labels:
-            if key in pod.labels:
-                self._by_label.add((key, pod.labels[key]), pod, row)
+            self.ports.add(port[:2], (port.address, pod), row)
+        if pod.shape.anti_affinity:
+            self.repelling.place(pod, row)
+        if pod.claims or pod.shape.disks:
+            self.mounts.place(pod, row, self.nodes[row].name)
+        self._labelled.place(pod, row, self.tables.namespaces)
 
     def unplace(self, pod: Pod, row: int) -> None:
+        """In a fork, taking a pod off the node that it is bound to stands for its eviction."""
         others = self.residents[row]
         at = others.index(pod)
         self.residents[row] = others[:at] + others[at + 1 :]
-        self._account(pod, row, -1)
-        for port in pod.shape.ports:
-            self.ports.discard(port[:2], pod)
-        for term in pod.shape.anti_affinity:
-            self.repelling.discard(term, pod)
-            if term not in self.repelling:
-                self.repelling_terms.discard(term.selector, term)
-        for key in self._indexed_labels:
-            if key in pod.labels:
-                self._by_label.discard((key, pod.labels[key]), pod)
-
-    def _account(self, pod: Pod, row: int, sign: int) -> None:
         self.work += 3
         for name, amount in pod.resized or pod.shape.requests:
             if name in self.free:
-                self.free[name][row] -= sign * amount
-        if self._counts:
-            for query in self._counted.candidates(pod.labels):
-                if self._answers(pod, *query):
-                    self._counts[query][row] += sign
+                self._free_up(name, row, amount)
+        for port in pod.shape.ports:
+            self.ports.discard(port[:2], (port.address, pod))
+        if pod.shape.anti_affinity:
+            self.repelling.unplace(pod)
+        if pod.claims or pod.shape.disks:
+            self.mounts.unplace(pod, row, is_evicted=self._is_fork and pod.node == self.nodes[row].name)
+        self._labelled.unplace(pod, row, self.tables.namespaces)
 
-    def index_label(self, key: str) -> None:
-        """Makes selectors on this label quick, here and in later forks."""
-        if key not in self._indexed_labels and len(self._indexed_labels) < _MOST_INDEXED_LABELS:
-            self._indexed_labels |= {key}
-            for pod, row in self._everyone():
-                if key in pod.labels:
-                    self._by_label.add((key, pod.labels[key]), pod, row)
+    def _free_up(self, name: str, row: int, amount: int) -> None:
+        free = self.free[name]
+        if (left := free.item(row)) == _LEAST_FREE:
+            left, amount = self.allocatable[name].item(row), -_used(self.residents[row], name)
+        free[row] = max(_LEAST_FREE, left + amount)
 
-    def _everyone(self) -> Iterator[tuple[Pod, int]]:
-        return ((pod, row) for row, pods in enumerate(self.residents) for pod in pods)
+    def index_label(self, *keys: str) -> None:
+        """Makes selectors on these labels quick, here and in later forks."""
+        self.work += self._labelled.index(keys, self.residents)
 
     def selects(self, selector: PodSelector, pod: Pod) -> bool:
         return selector.selects(pod.namespace, pod.labels, self.tables.namespaces)
 
-    def _answers(self, pod: Pod, selectors: tuple[PodSelector, ...], with_terminating: bool) -> bool:
-        return (with_terminating or pod.deadline is None) and all(self.selects(each, pod) for each in selectors)
-
     def count(self, selectors: tuple[PodSelector, ...], with_terminating: bool = True) -> Counts:
         """Per row, the pods that all these selectors match. Placing keeps it current; callers must not alter it."""
-        query = (selectors, with_terminating)
-        if query not in self._counts:
-            if len(self._counts) > _MOST_CACHED:
-                self._drop_counts()
-            anchor, found = selectors[0].anchor, self._everyone()
-            if anchor and anchor.key in self._indexed_labels:
-                found = (entry for value in anchor.values for entry in self._by_label[anchor.key, value].items())
-            candidates = list(found)
-            self.work += len(candidates)
-            rows = [row for pod, row in candidates if self._answers(pod, *query)]
-            self._counts[query] = np.bincount(np.array(rows, np.intp), minlength=self.size)
-            self._counted.add(selectors[0], query)
-        return self._counts[query]
+        counts, work = self._labelled.count((selectors, with_terminating), self.residents, self.tables.namespaces)
+        self.work += work
+        return counts
 
 
-def _attribute(node: Node, name: str) -> Hashable:
+def _used(pods: tuple[Pod, ...], resource: str) -> int:
+    return sum(amount for pod in pods for name, amount in pod.resized or pod.shape.requests if name == resource)
+
+
+def _attribute(node: Node, name: str | tuple[str, ...]) -> Hashable:
+    if isinstance(name, tuple):
+        return tuple(map(node.labels.get, name))
     if name == _TAINTS:
         # The value of an autoscaler's taint is a time, which would make every tainted node a class of its own.
         return tuple(taint._replace(value="") if "ClusterAutoscaler" in taint.key else taint for taint in node.taints)

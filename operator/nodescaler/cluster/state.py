@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from nodescaler.cluster.kinds import BY_NAME, NODES, PODS, Kind
 from nodescaler.cluster.node import Node
 from nodescaler.cluster.pod import Pod
+from nodescaler.cluster.pod_table import PodTable
 from nodescaler.cluster.selectors import Json
 from nodescaler.cluster.snapshot import Snapshot
 
@@ -25,7 +26,7 @@ class Cluster:
     def __init__(self) -> None:
         self.live = Snapshot()
         """Read it freely; plan on `live.fork()`."""
-        self.pods: dict[str, Pod] = {}
+        self.pods = PodTable()
         """By `namespace/name`."""
         self.pending: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
@@ -56,7 +57,7 @@ class Cluster:
         elif kind is NODES:
             self._move_node(key, record)
         else:
-            self.live.tables.put(kind.table, key, record)
+            self.live.put_record(kind.table, key, record)
         self.version += 1
         for listener in self.listeners:
             listener(kind, old, record)
@@ -70,25 +71,17 @@ class Cluster:
             del self._before_their_node[old.node][old]
             if not self._before_their_node[old.node]:
                 del self._before_their_node[old.node]
+        self.pods.put(key, new)
         if new is None:
-            del self.pods[key]
             return
-        self.pods[key] = new
-        self._index_for(new)
+        if anchors := new.shape.anchors:
+            self.live.index_label(*anchors)
         if not new.node:
             self.pending[key] = new
         elif new.node in self.nodes:
             self.live.place(new, self.live.rows[new.node])
         else:
             self._before_their_node.setdefault(new.node, {})[new] = None
-
-    def _index_for(self, pod: Pod) -> None:
-        shape, soft = pod.shape, pod.shape.preferences
-        if shape.affinity or shape.anti_affinity or shape.spread or soft:
-            wished = [term.selector for _, term in soft.affinity + soft.anti_affinity] if soft else []
-            for selector in shape.selectors + wished + [spread.selector for spread in (soft.spread if soft else ())]:
-                if anchor := selector.anchor:
-                    self.live.index_label(anchor.key)
 
     def _move_node(self, name: str, node: Node | None) -> None:
         self.node_version += 1

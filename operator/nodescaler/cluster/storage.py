@@ -25,6 +25,16 @@ class Disk(NamedTuple):
     handle: str
 
 
+class InlineDisk(NamedTuple):
+    """A disk that a pod names in its own spec."""
+
+    kind: str
+    name: str
+    shareable: bool
+    monitors: frozenset[str]
+    disk: Disk | None
+
+
 class Demand(Struct, frozen=True, cache_hash=True):
     """What a claim asks of its volume. Alike claims share one."""
 

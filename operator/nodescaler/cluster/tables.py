@@ -27,6 +27,10 @@ def _headings(record: object) -> Iterator[tuple[str, ...]]:
                 yield ("reserved for", record.claim)
 
 
+def _is_supply(record: object) -> bool:
+    return isinstance(record, StorageCapacity) or (isinstance(record, Volume) and record.is_spare)
+
+
 class Tables:
     """Each is keyed by `namespace/name`, or by the name alone for a cluster-scoped kind. Only `put` changes them."""
 
@@ -49,6 +53,8 @@ class Tables:
     attachments: Mapping[str, Attachment] = {}
 
     def __init__(self) -> None:
+        self.supplies: dict[str, Any] = {}
+        """What was worked out from each class's spare volumes and capacities. It is emptied when one changes."""
         self._unshared: set[str] = set()
         self._filed: Multimap[tuple[str, ...], str] = Multimap()
 
@@ -65,6 +71,8 @@ class Tables:
             self._unshared.add(name)
             setattr(self, name, getattr(self, name).copy())
         table = getattr(self, name)
+        if any(_is_supply(each) for each in (table.get(key), record)):
+            self.supplies = {}
         for heading in _headings(table.get(key)):
             self._filed.discard(heading, key)
         for heading in _headings(record):
@@ -73,6 +81,10 @@ class Tables:
             del table[key]
         else:
             table[key] = record
+
+    def waits_for_pod(self, claim: Claim) -> bool:
+        storage_class = self.classes.get(claim.demand.storage_class)
+        return storage_class is not None and storage_class.waits_for_pod
 
     def attachments_on(self, node: str) -> list[Attachment]:
         return [self.attachments[key] for key in self._filed["attached to", node]]

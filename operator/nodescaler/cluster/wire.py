@@ -1,4 +1,7 @@
-"""The fields that are decoded from Kubernetes' JSON. msgspec skips all others."""
+"""The fields that are decoded from Kubernetes' JSON. msgspec skips all others.
+
+Parts that repeat from pod to pod stay raw, and are decoded once.
+"""
 
 from datetime import datetime
 from typing import Any
@@ -36,8 +39,6 @@ class Meta(Identity):
 
 
 class PodMeta(Identity):
-    """Parts that repeat from pod to pod stay raw, and are decoded once."""
-
     labels: Raw = ABSENT
     owner_references: Raw = ABSENT
     managed_fields: Raw = ABSENT
@@ -61,8 +62,8 @@ class Port(Wire):
 
 class Container(Wire):
     name: str = ""
-    resources: Requirements | None = None
-    ports: list[Port] | None = None
+    resources: Raw = ABSENT
+    ports: Raw = ABSENT
     restart_policy: str = ""
 
 
@@ -72,18 +73,25 @@ class Volume(Wire):
     ephemeral: Json | None = None
     host_path: Json | None = None
     empty_dir: Json | None = None
+    aws_elastic_block_store: Json | None = None
+    gce_persistent_disk: Json | None = None
+    azure_disk: Json | None = None
+    cinder: Json | None = None
+    portworx_volume: Json | None = None
+    iscsi: Json | None = None
+    rbd: Json | None = None
 
 
 class PodSpec(Wire):
     node_name: str = ""
     containers: list[Container] = []
     init_containers: list[Container] | None = None
-    resources: Requirements | None = None
-    overhead: Quantities | None = None
-    node_selector: dict[str, str] | None = None
-    affinity: Json | None = None
-    tolerations: list[Json] | None = None
-    topology_spread_constraints: list[Json] | None = None
+    resources: Raw = ABSENT
+    overhead: Raw = ABSENT
+    node_selector: Raw = ABSENT
+    affinity: Raw = ABSENT
+    tolerations: Raw = ABSENT
+    topology_spread_constraints: Raw = ABSENT
     volumes: list[Volume] | None = None
     host_network: bool = False
     priority: int | None = None
@@ -102,8 +110,8 @@ class Condition(Wire):
 
 class ContainerStatus(Wire):
     name: str = ""
-    resources: Requirements | None = None
-    allocated_resources: Quantities | None = None
+    resources: Raw = ABSENT
+    allocated_resources: Raw = ABSENT
 
 
 class PodStatus(Wire):

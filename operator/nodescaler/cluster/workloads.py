@@ -6,6 +6,7 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from nodescaler.cluster import wire
+from nodescaler.cluster.limits import CLOSING
 from nodescaler.cluster.pod import Owner, Pod
 from nodescaler.cluster.read_pod import read_pod
 from nodescaler.cluster.requests import requested
@@ -56,7 +57,10 @@ def read_daemon(source: wire.Workload) -> Pod | None:
     added = _DAEMON_TOLERATIONS + (_HOST_NETWORK_TOLERATION,) * template.spec.host_network
     placement = replace(pod.shape.placement, tolerations=pod.shape.placement.tolerations + added)
     owner = Owner("apps", "DaemonSet", meta.name, meta.uid)
-    return replace(pod, name=meta.name, shape=replace(pod.shape, placement=placement), owner=owner, waiting=None)
+    # One oversized DaemonSet must not close every planned node.
+    apart = tuple(term for term in pod.shape.anti_affinity if term != CLOSING)
+    shape = replace(pod.shape, placement=placement, anti_affinity=apart)
+    return replace(pod, name=meta.name, shape=shape, owner=owner, waiting=None)
 
 
 class DisruptionBudget(NamedTuple):

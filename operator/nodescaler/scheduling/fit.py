@@ -1,19 +1,26 @@
 """Where a pod may run: kube-scheduler's filters, the cheap ones first."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Protocol
 
 from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.mounts import Equipment
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.cluster.storage import Claim
 from nodescaler.scheduling import (
     inter_pod_affinity,
     node_affinity,
     node_ports,
     node_resources,
     node_unschedulable,
+    node_volume_limits,
     pod_topology_spread,
     taint_toleration,
+    volume_binding,
+    volume_restrictions,
+    volume_zone,
 )
 
 
@@ -34,6 +41,10 @@ STATIC: dict[str, Filter] = {
 DYNAMIC: dict[str, Filter] = {
     "NodePorts": node_ports,
     "NodeResourcesFit": node_resources,
+    "VolumeRestrictions": volume_restrictions,
+    "NodeVolumeLimits": node_volume_limits,
+    "VolumeBinding": volume_binding,
+    "VolumeZone": volume_zone,
     "PodTopologySpread": pod_topology_spread,
     "InterPodAffinity": inter_pod_affinity,
 }
@@ -78,37 +89,62 @@ def rejections(snapshot: Snapshot, pod: Pod, rows: list[int]) -> dict[int, Rejec
 def is_independent(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether placing this pod changes nothing but free resources for its twins, so many can be placed at once."""
     shape = pod.shape
-    return not (shape.ports or shape.affinity or shape.anti_affinity or shape.spread or pod.claims)
+    return not (shape.ports or shape.affinity or shape.anti_affinity or shape.spread or shape.disks or pod.claims)
 
 
 def hopeless(snapshot: Snapshot, pod: Pod) -> str | None:
     """Why no node at all can help this pod, if none can."""
-    return pod.shape.unsupported
+    if pod.shape.unsupported or not pod.claims:
+        return pod.shape.unsupported
+    return volume_binding.unusable_claim(snapshot, pod) or volume_restrictions.exclusive_claim_in_use(snapshot, pod)
 
 
 def storage_key(snapshot: Snapshot, pod: Pod) -> Hashable:
-    return pod.claims
+    """Equal for pods whose claims fit a new node alike, such as the unbound ones of a StatefulSet."""
+    if not pod.claims:
+        return ()
+    return hopeless(snapshot, pod) or tuple(_claim_key(snapshot, claim) for claim in snapshot.mounts.claims(pod))
+
+
+def _claim_key(snapshot: Snapshot, claim: Claim) -> Hashable:
+    if claim.bound:
+        volume = snapshot.tables.volumes[claim.volume]
+        return volume.disk and volume.disk.driver, volume.reach, volume_zone.places(volume)
+    reserved = volume_binding.reserved_volume(snapshot, claim)
+    return claim.demand, claim.selected_node, reserved and reserved.reach
 
 
 def attachments(snapshot: Snapshot, pod: Pod) -> Mapping[str, int]:
     """The volumes that the pod would attach to a new node, by CSI driver."""
-    return {}
+    return Counter(disk.driver for disk in snapshot.mounts.disks(pod)) if pod.claims or pod.shape.disks else {}
+
+
+def new_storage(snapshot: Snapshot, pod: Pod) -> Mapping[str, int]:
+    """The bytes that the pod's unbound claims would provision on a new node, by StorageClass."""
+    sizes = Counter[str]()
+    for claim in snapshot.mounts.claims(pod):
+        if not claim.bound:
+            sizes[claim.demand.storage_class] += claim.demand.size
+    return sizes
 
 
 def assume(snapshot: Snapshot, pod: Pod, row: int) -> None:
-    """Places the pod as the scheduler would, with all that this reserves."""
+    """Places the pod as the scheduler would, with the volumes that it takes and the claims that it pins."""
     snapshot.place(pod, row)
+    if pod.claims:
+        volume_binding.reserve(snapshot, pod, row)
 
 
 def forget(snapshot: Snapshot, pod: Pod, row: int) -> None:
-    """Undoes `assume`, or lifts a resident pod off its node."""
+    """Undoes `assume`, or evicts a resident pod: its disks are detached, and its ephemeral claims are made anew."""
     snapshot.unplace(pod, row)
 
 
 def equip(snapshot: Snapshot, row: int, volume_limits: Mapping[str, int], local_storage: Mapping[str, int]) -> None:
     """Gives a planned or starting node the attach limits and the storage that its drivers will publish."""
+    snapshot.mounts.equip(row, Equipment(volume_limits, local_storage))
 
 
 def volume_limits(snapshot: Snapshot, name: str) -> Mapping[str, int]:
     """A node's attach limits, by CSI driver."""
-    return {}
+    return snapshot.mounts.limits(snapshot.rows.get(name, -1), name)

@@ -1,10 +1,12 @@
 """The pod's required affinity and anti-affinity must hold, and so must resident pods' anti-affinity against it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.limits import CLOSING
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.shape import AffinityTerm
 from nodescaler.cluster.snapshot import Counts, Snapshot
@@ -24,9 +26,9 @@ def sharing_a_domain(snapshot: Snapshot, key: str, rows: Counts) -> Mask:
 
 def terms_against(snapshot: Snapshot, pod: Pod) -> list[AffinityTerm]:
     """Resident pods' anti-affinity terms that match this pod."""
-    if not snapshot.repelling_terms:
-        return []
-    return [term for term in snapshot.repelling_terms.candidates(pod.labels) if snapshot.selects(term.selector, pod)]
+    terms, work = snapshot.repelling.against(pod, snapshot.tables.namespaces)
+    snapshot.work += work
+    return terms
 
 
 def _attracted(snapshot: Snapshot, pod: Pod) -> Mask:
@@ -46,13 +48,20 @@ def _checks(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[Mask, str, str]]:
     for selector, key in pod.shape.anti_affinity:
         rows = np.flatnonzero(snapshot.count((selector,)))
         yield ~sharing_a_domain(snapshot, key, rows), "a pod that its anti-affinity avoids is in the same", key
+    repellers = defaultdict[tuple[str, bool], list[int]](list)
     for term in terms_against(snapshot, pod):
-        rows = np.fromiter(snapshot.repelling[term].values(), np.int64)
-        closed = sharing_a_domain(snapshot, term.topology_key, rows)
-        yield ~closed, "a pod whose anti-affinity avoids this one is in the same", term.topology_key
+        repellers[term.topology_key, term == CLOSING] += snapshot.repelling[term].values()
+    for (key, is_closing), hosts in repellers.items():
+        if is_closing:
+            yield ~snapshot.mask(hosts), "a pod that is too large to simulate is on the", "node"
+        elif snapshot.has_label(key):
+            closed = sharing_a_domain(snapshot, key, np.array(hosts))
+            yield ~closed, "a pod whose anti-affinity avoids this one is in the same", key
 
 
 def admits(snapshot: Snapshot, pod: Pod) -> Mask | None:
+    if not (snapshot.repelling or pod.shape.affinity or pod.shape.anti_affinity):
+        return None
     mask = None
     for passes, _, _ in _checks(snapshot, pod):
         mask = passes if mask is None else mask & passes

@@ -27,7 +27,7 @@ def matching_any(snapshot: Snapshot, terms: Iterable[NodeTerm]) -> Mask:
     for term in terms:
         mask = labelled(snapshot, term.labels)
         for requirement in term.names:
-            named = snapshot.mask(snapshot.rows[name] for name in requirement.values if name in snapshot.rows)
+            named = snapshot.named(requirement.values)
             mask &= named if requirement.operator == "In" else ~named
         found |= mask
     return found
