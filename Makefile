@@ -17,7 +17,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 crds: .venv/.sandbox
-	$(BIN)/nodescaler crds --output crds
+	$(BIN)/nodescaler crds --output crds --reference docs/reference.md
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodescaler needs Python 3.11 or later: try make PYTHON=python3.11")'
