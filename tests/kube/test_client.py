@@ -250,7 +250,8 @@ async def test_in_a_pod_the_service_account_is_used(cluster, connect, tmp_path, 
         await client.list("/api/v1/pods")
 
 
-async def test_the_namespace_is_the_contexts_or_else_default(connect, tmp_path, monkeypatch):
+async def test_with_a_kubeconfig_the_namespace_is_the_contexts_even_inside_a_pod(connect, tmp_path, monkeypatch):
+    (tmp_path / "namespace").write_text("of-another-cluster")
     monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/missing:{written(tmp_path / 'from-env', kubeconfig())}")
     assert (await connect(None)).namespace == "default"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nodescaler.kube.client import Client
 from nodescaler.sandbox.control_plane import ControlPlane
+from tests.support.waiting import eventually
 from tests.support.wipe import objects, wipe
 
 CRDS = Path(__file__).parents[2] / "crds"
@@ -69,8 +70,10 @@ class SharedPlane(ControlPlane):
             await client.close()
 
     async def _install_crds(self, client):
-        files = list(CRDS.glob("*.yaml"))
-        served = await client.find("/apis/nodescaler.dev/v1alpha1") or {"resources": []}
-        if sum("/" not in each["name"] for each in served["resources"]) < len(files):
+        async def served():
+            found = await client.find("/apis/nodescaler.dev/v1alpha1") or {"resources": []}
+            return sum("/" not in each["name"] for each in found["resources"]) >= len(list(CRDS.glob("*.yaml")))
+
+        if not await served():
             self.kubectl("apply", "--server-side", "--force-conflicts", "-f", CRDS)
-            self.kubectl("wait", "--for=condition=Established", "-f", CRDS)
+            await eventually(served)

@@ -48,7 +48,7 @@ def command(version: str) -> None:
             "In another terminal:\n\n"
             f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
             f'  export PATH={shlex.quote(str(plane.bin))}:"$PATH"\n'
-            "  nodescaler crds | kubectl apply -f -\n"
+            "  nodescaler crds --apply\n"
             "  nodescaler run --allow-simulated\n\n"
             "Press Ctrl-C to stop it and delete its data."
         )

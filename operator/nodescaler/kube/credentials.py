@@ -56,10 +56,12 @@ class Credentials:
     def discover(cls, kubeconfig: str | None, context: str | None) -> Self:
         """The given file, else KUBECONFIG, else the pod's service account, else ~/.kube/config."""
         paths = kubeconfig or os.environ.get("KUBECONFIG")
-        namespace_file = SERVICE_ACCOUNT / "namespace"
-        pod_namespace = namespace_file.read_text().strip() if namespace_file.is_file() else None
-        if not paths and not context and pod_namespace and (config := _service_account_config()):
-            return cls("the pod's service account", partial(KubeConfigLoader, config), pod_namespace)
+        # The pod's namespace counts only here: the cluster that a kubeconfig names need not have it.
+        pod_namespace = SERVICE_ACCOUNT / "namespace"
+        if not paths and not context and pod_namespace.is_file() and (config := _service_account_config()):
+            return cls(
+                "the pod's service account", partial(KubeConfigLoader, config), pod_namespace.read_text().strip()
+            )
         paths = paths or "~/.kube/config"
         files = [file for path in paths.split(os.pathsep) if (file := Path(path).expanduser()).is_file()]
         if not files:
@@ -67,7 +69,7 @@ class Credentials:
         source = f"the kubeconfig {paths}"
         # The context is pinned, so that `kubectl config use-context` cannot move a running operator.
         name, namespace = _context_of(source, partial(_file_loader, paths, context))
-        return cls(source, partial(_file_loader, paths, name), pod_namespace or namespace, files)
+        return cls(source, partial(_file_loader, paths, name), namespace, files)
 
     @classmethod
     def inline(cls, config: dict[str, Any]) -> Self:

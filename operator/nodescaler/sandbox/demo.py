@@ -55,8 +55,7 @@ class Demo:
 
     async def play(self) -> None:
         self._say("1. Install the operator, and tell it which machines it may buy.")
-        self._run("nodescaler crds | kubectl apply -f -")
-        self._run("kubectl wait --for=condition=Established crd --all")
+        self._run("nodescaler crds --apply")
         self._start_operator(f"nodescaler run --allow-simulated --listen=127.0.0.1:{free_ports(1)[0]}")
         self._run("kubectl apply -f examples/nodegroups.yaml -f examples/policy.yaml")
         await self._until("the operator starts", lambda now: now.groups_reported and now.reported)
