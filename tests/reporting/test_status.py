@@ -105,6 +105,12 @@ def test_each_trouble_of_the_cluster_has_its_condition(scene, health, mode, fals
     assert [each.type for each in cluster_verdicts(pass_, ()) if not each.holds] == false
 
 
+def test_a_cluster_that_cannot_be_read_is_not_shown_as_empty():
+    pass_ = a_pass(up=ScaleUp(Result.NOT_TRIED), policies=[], problems=(Why("MissingPermission", "list pods"),))
+    status = status_of(replace(pass_, situation=replace(pass_.situation, groups={})))
+    assert (status.health, status.mode, status.nodes, status.cost) == ("Degraded", "MissingPermission", None, None)
+
+
 @pytest.mark.parametrize(
     ("fields", "state", "false"),
     [

@@ -34,6 +34,8 @@ _MOST_STAYING = 10
 
 def cluster_status(pass_: Pass, verdicts: Sequence[Verdict]) -> ClusterStatus:
     """All that one pass tells. The reporter adds what spans passes."""
+    if pass_.is_blind:
+        return ClusterStatus(health="Degraded", mode=pass_.problems[0].reason)
     situation = pass_.situation
     ailing = any(not each.holds for each in verdicts if each.type != "Active")
     return ClusterStatus(
@@ -49,6 +51,9 @@ def cluster_status(pass_: Pass, verdicts: Sequence[Verdict]) -> ClusterStatus:
 
 
 def cluster_verdicts(pass_: Pass, own_problems: Sequence[Why]) -> list[Verdict]:
+    ready = verdict("Ready", joined([*pass_.problems, *own_problems]), "Watching")
+    if pass_.is_blind:
+        return [ready, ready._replace(type="Active")]
     health, groups = pass_.health, pass_.situation.groups
     unready = health.brake or joined([*health.failing_zones.values(), *health.failing_groups.values()])
     broken = {f"{plural}/{name}": "invalid" for plural, name in pass_.settings.invalid}
@@ -56,7 +61,7 @@ def cluster_verdicts(pass_: Pass, own_problems: Sequence[Why]) -> list[Verdict]:
     broken |= {f"autoscalerpolicies/{name}": "DiscoveryFailed" for name in pass_.discovery_problems}
     listed = some([f"{name} ({reason})" for name, reason in sorted(broken.items())], _MOST_NAMES)
     return [
-        verdict("Ready", joined([*pass_.problems, *own_problems]), "Watching"),
+        ready,
         activity(pass_.settings, None),
         verdict("Healthy", unready, "NodesReady"),
         verdict("Configured", Why("BrokenObjects", f"see the conditions of {listed}") if broken else None, "AllUsable"),
@@ -99,8 +104,8 @@ def past_action(action: Action) -> PastAction:
 def headline(action: PastAction) -> str:
     """Short enough for a column."""
     outcome = "" if action.outcome == "Done" else f" {action.outcome.lower()}"
-    group = "" if action.group in action.message.replace(":", " ").split() else f" in {action.group}"
-    return cut(f"{action.kind}{outcome}{group}: {action.message}", 100)
+    message = action.message.removeprefix(f"{action.group}: ")
+    return cut(f"{action.kind}{outcome} in {action.group}: {message}", 100)
 
 
 def _said(why: Why | None) -> str | None:

@@ -28,6 +28,10 @@ def _table(
 
 
 def own_gauges(pass_: Pass) -> Iterator[GaugeMetricFamily]:
+    problems = Counter(why.reason for why in pass_.problems)
+    yield gauge("nodescaler_problems", "What ails the whole operator, such as a lack of rights.", problems, "reason")
+    if pass_.is_blind:
+        return
     yield from _own_state(pass_)
     yield from _own_groups(pass_)
     yield from _own_cost(pass_)
@@ -38,10 +42,6 @@ def _own_state(pass_: Pass) -> Iterator[GaugeMetricFamily]:
     mode = pass_.held.reason if pass_.held else "Active"
     yield gauge("nodescaler_mode", "1 for Active, or for the reason that no group is acted on.", {mode: 1}, "mode")
     yield gauge("nodescaler_healthy", "0 while too many nodes are unready for removals.", not pass_.health.brake)
-    problems = Counter(why.reason for why in pass_.problems)
-    yield gauge(
-        "nodescaler_problems", "What ails the whole operator, such as a missing permission.", problems, "reason"
-    )
     yield gauge("nodescaler_invalid_objects", "Groups and policies that cannot be read.", len(pass_.settings.invalid))
     yield gauge("nodescaler_last_pass_timestamp_seconds", "When the last pass was planned.", pass_.situation.now)
     yield gauge("nodescaler_pending_pods", "Pods that have no node.", pass_.pending, "state")

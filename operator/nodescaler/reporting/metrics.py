@@ -108,7 +108,7 @@ class Metrics:
         yield actions
         if self.leading and self._pass:
             yield from own_gauges(self._pass)
-            if _replaces_cluster_autoscaler(self._pass):
+            if not self._pass.is_blind and _replaces_cluster_autoscaler(self._pass):
                 yield from inherited_gauges(self._pass)
                 yield from self._inherited.collect()
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from nodescaler.api.base import NodeCounts
 from nodescaler.cluster.group import Group, State, Why
 from nodescaler.cluster.settings import Settings
-from nodescaler.planning.results import Health, ScaleDown, ScaleUp
+from nodescaler.planning.results import Health, Result, ScaleDown, ScaleUp
 from nodescaler.planning.situation import Situation
 
 
@@ -23,6 +23,11 @@ class Pass:
     """What ails the whole operator: a stale mirror, a missing permission."""
     discovery_problems: Mapping[str, str] = field(default_factory=dict)
     """By policy."""
+
+    @property
+    def is_blind(self) -> bool:
+        """The cluster could not be read whole, so only the problems are true: its zeros are no facts."""
+        return bool(self.problems) and self.scale_up.result == Result.NOT_TRIED and not self.situation.groups
 
     @cached_property
     def held(self) -> Why | None:

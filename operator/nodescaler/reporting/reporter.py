@@ -18,7 +18,7 @@ from nodescaler.reporting.statuses import ClusterStatusWriter, ObjectStatusWrite
 
 __all__ = ["Pass", "Reporter"]
 
-_RETRY_SECONDS = 5.0
+_RETRY_SECONDS = 2.0
 _CLOSING_SECONDS = 3.0
 _log = structlog.get_logger("nodescaler")
 
@@ -117,14 +117,16 @@ class Reporter:
         if self._pass is None:
             return 0.0
         situation = self._pass.situation
-        return 1.0 + (len(situation.snapshot.rows) + len(situation.pending) + 20 * len(situation.groups)) / 2500
+        return 1.0 + (len(situation.snapshot.rows) + len(situation.pending) + 20 * len(situation.groups)) / 5000
 
     def _note_failure(self, name: str, error: Exception) -> None:
-        expected = isinstance(error, ApiError)
-        if expected:
-            self._metrics.api_error()
-        if name not in self._failures:
-            _log.warning(f"cannot write {name}", error=str(error), exc_info=not expected)
+        is_answer = isinstance(error, ApiError)
+        # The AutoscalerStatus is missing for a moment at the first start, and whoever creates it reports a failure.
+        if not (isinstance(error, ApiError) and error.status == 404):
+            if is_answer:
+                self._metrics.api_error()
+            if name not in self._failures or type(error) is not type(self._failures[name]):
+                _log.warning(f"cannot write {name}", error=str(error), **({} if is_answer else {"exc_info": True}))
         self._failures[name] = error.with_traceback(None)
 
     async def _write_cluster_status(self, pass_: Pass) -> None:

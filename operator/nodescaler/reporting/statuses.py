@@ -66,7 +66,7 @@ class ClusterStatusWriter:
 
     def note_pass(self, pass_: Pass) -> None:
         plan, before = pass_.scale_up, self._last_scale_up
-        if plan.result == Result.NOT_NEEDED:
+        if plan.result == Result.NOT_NEEDED or pass_.is_blind:
             return
         latest = last_scale_up(plan, pass_.situation.now)
         ordered = any(not increase.held for increase in plan.increases)
@@ -129,6 +129,8 @@ class ObjectStatusWriter:
         self._refused: dict[tuple[str, str], tuple[str, float]] = {}
 
     async def write(self, pass_: Pass, now: float) -> None:
+        if pass_.is_blind:
+            return
         settings, groups = pass_.settings, pass_.situation.groups
         valid_groups = [name for name in groups if (nodegroup.PLURAL, name) not in settings.invalid]
         valid_policies = [name for name in settings.policies if (policy.PLURAL, name) not in settings.invalid]
