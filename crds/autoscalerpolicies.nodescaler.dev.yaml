@@ -287,6 +287,10 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 1000000
+                  keepReplicasApart:
+                    description: 'No move gathers all of a controller''s pods on one node, or in one zone if they ask to be
+                      spread. Default: true.'
+                    type: boolean
                   minSavingPercent:
                     description: 'The share of the retired nodes'' price that a replacement must save. Default: 5.'
                     type: number
@@ -295,6 +299,29 @@ spec:
                   spotToSpot:
                     description: 'Whether spot nodes may be replaced with cheaper spot nodes. Default: false.'
                     type: boolean
+                  loadBalancerDelay:
+                    description: 'How long a node that a load balancer could target is excluded from it before its first eviction.
+                      Default: 1m.'
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: "self.matches(r'^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+)$')"
+                  evictionTimeout:
+                    description: 'How long a drain may wait for a refused eviction, with none of its pods still stopping,
+                      before it is undone. Default: 5m.'
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: "self.matches(r'^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+)$')"
+                  detachTimeout:
+                    description: 'How long a drained node waits for its volumes to detach. Default: 5m.'
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: "self.matches(r'^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+)$')"
               podRules:
                 description: What a drain does with selected pods. The first rule that matches decides; "do not evict" always
                   wins.

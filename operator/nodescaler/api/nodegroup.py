@@ -150,6 +150,8 @@ class Delivered(Model):
 
     node: str
     """That node's name."""
+    time: Instant | None = None
+    """When that node was created. A day later the template is trusted again."""
     allocatable: Resources = Field(default_factory=dict)
     """Resources of which it had less."""
     labels: dict[str, str] = Field(default_factory=dict)
@@ -171,6 +173,10 @@ class Learned(Model):
     """What healthy nodes have shown."""
     static_pods: list[Resources] = Field(default_factory=list)
     """The requests of the static pods on such a node."""
+    absent_labels: list[str] = Field(default_factory=list)
+    """Well-known labels that are assumed for a new node, but that these nodes do not get."""
+    judged: str | None = None
+    """The last node that was compared with the template."""
     delivered: Delivered | None = None
     """How the last node that was ordered differed from the template. No node is bought for a pod that it failed."""
 

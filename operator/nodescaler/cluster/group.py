@@ -28,13 +28,13 @@ class State(StrEnum):
 
     ORDERED = "ordered"  # the target calls for it, and the provider lists no machine yet
     CREATING = "creating"  # a machine with no node yet
-    OVERDUE = "overdue"  # either of those, past the provision timeout
+    OVERDUE = "overdue"  # either of those, past the provision timeout or not expected to join
     FAILED = "failed"
     REGISTERED = "registered"  # a node that is still starting
     READY = "ready"
     UNREADY = "unready"
     DRAINING = "draining"  # it carries the hard taint
-    DELETING = "deleting"
+    DELETING = "deleting"  # also a node whose machine is gone
 
 
 ARRIVING = (State.ORDERED, State.CREATING, State.REGISTERED)
@@ -45,7 +45,9 @@ class Member(NamedTuple):
     machine: Machine | None
     node: Node | None
     since: float
-    """Since when it has had no node, or its node has been ready or unready."""
+    """Since when it has had no node, or no machine, or its node has been ready or unready."""
+    expected: bool = True
+    """False for a machine that lost its node, or had none when it was first seen: no order of ours waits for it."""
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,8 @@ class ScaleUp:
     awaiting: tuple[Pod, ...] = ()
     """Pods that a later pass will evaluate."""
     seats: Mapping[Pod, Seat] = field(default_factory=dict)
+    revisit_at: float | None = None
+    """When a pod that awaits evaluation is due, even if nothing changes."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,12 @@ class ScaleDown:
     """Every other managed node."""
     floor: float | None = None
     """The cost per hour of the managed nodes' pods, if pods and nodes could be cut into fractions."""
+    cleared: tuple[Move, ...] = ()
+    """Leaving nodes whose replacements are ready, and whose drain may start."""
+    abandoned: Mapping[str, Why] = field(default_factory=dict)
+    """Nodes that stay after all, although replacements were ordered for them."""
+    next_look: float = float("inf")
+    """When time alone makes another scan worthwhile."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,21 @@
+"""What the parts of the controller share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nodescaler.controller.fleet import Fleet
+from nodescaler.controller.gate import Gate
+from nodescaler.kube.client import Client
+from nodescaler.kube.mirror import Mirror
+from nodescaler.planning.results import Action
+
+
+@dataclass(frozen=True)
+class Context:
+    client: Client
+    mirror: Mirror
+    fleet: Fleet
+    gate: Gate
+    now: Callable[[], float]
+    """Unix seconds that never jump: the wall clock at start-up, plus the event loop's clock."""
+    record: Callable[[Action], None]

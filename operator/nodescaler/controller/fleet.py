@@ -1,0 +1,245 @@
+"""All groups and their providers: what they look like now, and the writes to them."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import structlog
+
+from nodescaler.api.nodegroup import NodeGroupStatus
+from nodescaler.cluster.group import Group, Member, State, Why
+from nodescaler.cluster.inventory import Inventory
+from nodescaler.cluster.node import Node
+from nodescaler.cluster.state import Cluster
+from nodescaler.controller.gate import OUTDATED, Gate
+from nodescaler.controller.link import Link, Wiring
+from nodescaler.controller.orders import Orders
+from nodescaler.kube.client import ApiError
+from nodescaler.planning.allowance import Allowance
+from nodescaler.planning.groups import Survey
+from nodescaler.planning.repair import disappointments, why_failed
+from nodescaler.planning.results import Action, Increase
+from nodescaler.planning.situation import Situation
+from nodescaler.providers.protocol import ProviderError, Victim
+
+log = structlog.get_logger()
+REFRESH_SECONDS = 30.0
+_QUICKEST_POLL, _SLOWEST_POLL = 0.4, 10.0
+_FIRST_READ_SECONDS = 5.0
+
+
+class Fleet:
+    def __init__(self, wiring: Wiring, cluster: Cluster, gate: Gate, record: Callable[[Action], None]) -> None:
+        self.version = 0
+        """Rises when a group, a policy or an inventory changes."""
+        self.started = wiring.now()
+        self._wiring, self._notify = replace(wiring, on_change=self._changed), wiring.on_change
+        self._cluster, self._gate = cluster, gate
+        self._orders, self._survey = Orders(gate, wiring.now, record), Survey()
+        self._links: dict[str, Link] = {}
+        self._groups: dict[str, Group] = {}
+        self._noticed: dict[str, set[Hashable]] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._stirred = asyncio.Event()
+        wiring.applied.on_change = self._changed
+        gate.provider_problem = self._problem
+
+    def _changed(self) -> None:
+        self.version += 1
+        self._stirred.set()
+        self._notify()
+
+    def _problem(self, name: str) -> Why | None:
+        reading = self._links[name].reading if name in self._links else None
+        if isinstance(reading, Inventory) and name in self._groups:
+            return self._groups[name].problem
+        return reading if isinstance(reading, Why) else Why("ProviderNotRead", "the provider has not answered yet")
+
+    # Reading
+
+    async def run(self) -> None:
+        """Follows the settings, and polls quickly the groups that something is expected of."""
+        try:
+            async with self._tasks:
+                while True:
+                    self._stirred.clear()
+                    self._follow_settings()
+                    if self._poll():
+                        await asyncio.sleep(_QUICKEST_POLL / 4)
+                    else:
+                        await self._stirred.wait()
+        finally:
+            await asyncio.gather(*(link.close() for link in self._links.values()))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.create_task(work)
+
+    def _follow_settings(self) -> None:
+        applied = self._wiring.applied
+        resources = applied.settings.groups if applied.complete else {}
+        for name, link in list(self._links.items()):
+            resource = resources.get(name)
+            if resource is None or resource.metadata.uid != link.resource.metadata.uid:
+                self._spawn(self._links.pop(name).close())
+                self._noticed.pop(name, None)
+            elif resource.metadata.generation != link.resource.metadata.generation:
+                link.resource = resource
+                self._spawn(link.follow(resource))
+        for name, resource in resources.items():
+            if name not in self._links:
+                self._links[name] = Link(resource, self._wiring)
+                self._read_soon(self._links[name])
+
+    def _poll(self) -> bool:
+        """The longer a wait has lasted, the slower it is polled. Tells whether there is any."""
+        now, any_waits = self._wiring.now(), False
+        for name, link in self._links.items():
+            group = self._groups.get(name)
+            is_troubled = isinstance(link.reading, Why)
+            coming = group.having(State.ORDERED, State.CREATING, State.DELETING) if group else []
+            if is_troubled or coming or link.memory.order or not link.is_saved:
+                any_waits = True
+                waited = now - (
+                    link.troubled_since if is_troubled else max([link.written_at, *(m.since for m in coming)])
+                )
+                # On a common beat, so that groups which fail together are found out together.
+                beat = _QUICKEST_POLL * 2 ** max(
+                    0, int(min(waited / 3, _SLOWEST_POLL) / _QUICKEST_POLL).bit_length() - 1
+                )
+                if now // beat > link.read_at // beat:
+                    self._read_soon(link)
+        return any_waits
+
+    def refresh(self) -> None:
+        for link in self._links.values():
+            self._read_soon(link)
+
+    def identify(self, node: Node) -> None:
+        """A node has registered. Where machines on order are not listed yet, it may be one of them."""
+        coming = {name: group.having(State.ORDERED, State.CREATING) for name, group in self._groups.items()}
+        listed = (m.machine.provider_id or m.machine.id for members in coming.values() for m in members if m.machine)
+        if node.provider_id not in listed:
+            for name in coming.keys() & self._links.keys():
+                if coming[name]:
+                    self._read_soon(self._links[name])
+
+    def _read_soon(self, link: Link) -> None:
+        async def read() -> None:
+            try:
+                await link.read()
+                if not link.is_saved:
+                    await link.save()
+            except ApiError as error:
+                log.debug("cannot save the group's status", group=link.name, error=str(error))
+            finally:
+                link.is_reading = False
+
+        if not link.is_reading and not link.writing.locked():
+            link.is_reading = True
+            self._spawn(read())
+
+    @property
+    def is_read(self) -> bool:
+        """False while a new group's first answer is awaited, lest a dearer group be chosen in its place."""
+        self._follow_settings()
+        now = self._wiring.now()
+        return all(link.reading or now > link.opened_at + _FIRST_READ_SECONDS for link in self._links.values())
+
+    def groups(self) -> dict[str, Group]:
+        self._follow_settings()
+        version = -1
+        while version != self.version:  # what is learned of a group, a failure included, changes it
+            version, links, settings = self.version, self._links, self._wiring.applied.settings
+            readings = {name: link.reading for name, link in links.items() if link.reading}
+            memories = {name: link.memory_with_queue for name, link in links.items()}
+            self._groups = self._survey.groups(self._cluster, settings, readings, memories, self._wiring.now())
+            for name, link in links.items():
+                self._take_note(link, self._groups[name])
+        return self._groups
+
+    def _take_note(self, link: Link, group: Group) -> None:
+        if group.memory.learned is not link.memory.learned:
+            link.remember(learned=group.memory.learned)
+        self._orders.settle(link, group)
+        if group.inventory:
+            failed = {m.machine.id if m.machine else m.since: m for m in disappointments(group)}
+            if news := [member for key, member in failed.items() if key not in self._noticed.get(link.name, ())]:
+                self._orders.fail(link, group, why_failed(group, news[0]))
+            self._noticed[link.name] = set(failed)
+
+    def situation(self) -> Situation:
+        groups, cluster = self.groups(), self._cluster
+        policy, now = self._wiring.applied.settings.default, self._wiring.now()
+        return Situation(cluster.live.fork(), tuple(cluster.pending.values()), groups, policy, now, self.started)
+
+    # Writing
+
+    async def grow(self, increase: Increase) -> Why | None:
+        """None if the order was placed."""
+        if increase.trigger == "Replacement":  # found by a long search, during which the limits may have been used up
+            situation = self.situation()
+            group = situation.groups.get(increase.group)
+            if not group or Allowance.of(situation).room_for(group) < increase.to_size - increase.from_size:
+                return OUTDATED
+        if increase.group not in self._links or increase.group not in self._groups:
+            return OUTDATED
+        return await self._orders.place(self._links[increase.group], self._groups[increase.group], increase)
+
+    async def delete(self, name: str, members: Sequence[Member]) -> None:
+        """Deletes these members' machines, by id."""
+        self._gate.check(name, disruptive=True)
+        link = self._links[name]
+        async with link.writing:
+            await link.read()
+            group = self._shrinkable(link)
+            current = {m.machine.id: m for m in group.members if m.machine and m.machine.state != "deleting"}
+            going = [
+                (member, current[member.machine.id])
+                for member in members
+                if member.machine and member.machine.id in current
+            ]
+            if any((was.node and was.node.uid) != (now.node and now.node.uid) for was, now in going):
+                raise ProviderError("a machine's node has changed since its deletion was decided")
+            with_nodes = sum(now.node is not None for _, now in going)
+            if (
+                with_nodes
+                and group.target - len(group.having(State.FAILED, State.OVERDUE)) - with_nodes < group.min_size
+            ):
+                raise ProviderError(f"the group would fall below its minimum size of {group.min_size}")
+            if victims := [Victim(now.machine, now.node) for _, now in going if now.machine]:
+                await link.write("delete", lambda provider: provider.delete(victims))
+            if with_nodes:
+                link.remember(last_scale_down=self._wiring.now())
+
+    async def cancel(self, name: str) -> int:
+        """Gives up the machines that the target calls for in vain, and tells how many."""
+        self._gate.check(name, disruptive=True)
+        link = self._links[name]
+        async with link.writing:
+            await link.read()
+            group = self._shrinkable(link)
+            if unfilled := sum(member.machine is None for member in group.having(State.FAILED, State.OVERDUE)):
+                await link.write("cancel", lambda provider: provider.cancel(group.target, group.target - unfilled))
+            return unfilled
+
+    def _shrinkable(self, link: Link) -> Group:
+        groups = self.groups()
+        self._gate.check(link.name, disruptive=True)
+        group = groups[link.name]
+        if link.memory.order or self._links[link.name] is not link:
+            raise ProviderError("an order is still open, and a lower target would hide whether it arrived")
+        if group.inventory and group.inventory.cannot_shrink:
+            raise ProviderError(group.inventory.cannot_shrink)
+        return replace(group, target=group.inventory.target) if group.inventory else group
+
+    def remember(self, name: str, **fields: Any) -> None:
+        if name in self._links:
+            self._links[name].remember(**fields)
+
+    async def write_status(self, name: str, status: NodeGroupStatus) -> None:
+        if name in self._links:
+            await self._links[name].save(status)
+
+    async def flush(self) -> None:
+        await asyncio.gather(*(link.save() for link in self._links.values() if not link.is_saved))

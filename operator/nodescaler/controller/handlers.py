@@ -1,0 +1,93 @@
+"""Kopf: watch handlers feed the settings, and timers tick the reconciler.
+
+A timer puts a finalizer on its object, so all timers hang on the one AutoscalerStatus and users' objects get none.
+"""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from typing import Any
+
+import kopf
+
+from nodescaler.api import nodegroup, policy, status
+from nodescaler.api.base import GROUP, VERSION
+from nodescaler.controller.applied import RELIST_SECONDS
+from nodescaler.controller.autoscaler import TICK_SECONDS, Autoscaler
+from nodescaler.controller.fleet import REFRESH_SECONDS
+from nodescaler.controller.status_object import FINALIZER, StatusObject
+from nodescaler.kube.client import Client
+from nodescaler.kube.session import borrowed_session
+
+_WATCH_SECONDS = 50
+_RETRY_SECONDS = 2
+_SESSION_LIFE = timedelta(minutes=10)  # a new session takes up rotated certificates
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.peering.standalone = True
+    settings.persistence.finalizer = FINALIZER
+    settings.watching.server_timeout = _WATCH_SECONDS
+    settings.watching.client_timeout = _WATCH_SECONDS + 15
+    settings.watching.connect_timeout = settings.networking.connect_timeout = 10
+    settings.networking.request_timeout = 30
+    settings.networking.error_backoffs = repeat(_RETRY_SECONDS)  # the status names a lasting error
+    settings.process.ultimate_exiting_timeout = None
+    return settings
+
+
+def _registry(client: Client, autoscaler: Autoscaler, status_object: StatusObject) -> kopf.OperatorRegistry:
+    """Every handler names its group and version, or Kopf would scan all APIs and fail on any broken one."""
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**_: Any) -> kopf.AiohttpSession:
+        server, session = await borrowed_session(client)
+        return kopf.AiohttpSession(server=server, aiohttp_session=session, expiration=datetime.now(UTC) + _SESSION_LIFE)
+
+    async def on_setting(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
+        if event["type"] == "DELETED":
+            autoscaler.applied.remove(resource.plural, event["object"]["metadata"]["name"])
+        else:
+            autoscaler.applied.put(resource.plural, dict(event["object"]))
+
+    for plural in (nodegroup.PLURAL, policy.PLURAL):
+        kopf.on.event(GROUP, VERSION, plural, id=plural, registry=registry)(on_setting)
+
+    @kopf.on.event(GROUP, VERSION, status.PLURAL, registry=registry)
+    async def on_status(event: kopf.RawEvent, **_: Any) -> None:
+        if event["type"] == "DELETED":
+            status_object.lost()
+
+    def timer(seconds: float) -> Any:
+        return kopf.timer(
+            GROUP,
+            VERSION,
+            status.PLURAL,
+            interval=seconds,
+            initial_delay=seconds,
+            field="metadata.name",
+            value=status.NAME,
+            registry=registry,
+        )
+
+    @timer(TICK_SECONDS)
+    async def tick(**_: Any) -> None:
+        autoscaler.tick()
+
+    @timer(REFRESH_SECONDS)
+    async def refresh_providers(**_: Any) -> None:
+        autoscaler.fleet.refresh()
+
+    @timer(RELIST_SECONDS)
+    async def relist(**_: Any) -> None:
+        await autoscaler.applied.relist()
+
+    return registry
+
+
+async def start_kopf(client: Client, autoscaler: Autoscaler, status_object: StatusObject) -> list[asyncio.Task[Any]]:
+    registry = _registry(client, autoscaler, status_object)
+    return list(await kopf.spawn_tasks(registry=registry, settings=_settings(), standalone=True, clusterwide=True))

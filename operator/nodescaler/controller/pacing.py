@@ -1,0 +1,96 @@
+"""When the next pass runs: at once for a lone pod, at the end of a burst, and at leisure for all else."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from nodescaler.cluster.kinds import NODES, PODS, Kind
+from nodescaler.cluster.pod import Pod
+from nodescaler.cluster.workloads import Controller
+
+_STREAM_GAP = 0.8  # pods that come closer together than this are one burst
+_LEAST_QUIET = 0.1
+_LONE_PATIENCE = 0.3
+_LONGEST_STREAM, _LONGEST_BURST = 5.0, 12.0
+_HINT_SECONDS = 3.0
+_GLANCE = 0.005
+_BUSY_GAP, _IDLE_GAP = 0.3, 1.0
+_BUSY_REST, _IDLE_REST = 8, 100  # times what a pass took
+
+
+class Pacing:
+    def __init__(self, now: Callable[[], float], schedulers: Callable[[], list[str]]) -> None:
+        self._now, self._schedulers = now, schedulers
+        self._woken = asyncio.Event()
+        self._due: float | None = 0.0
+        self._rested = {True: 0.0, False: 0.0}
+        self._arrivals = 0
+        self._first_arrival = self._last_arrival = float("-inf")
+        self._quiet = 0.0
+        self._hints: dict[str, float] = {}
+        """Pods that the scheduler has not judged, and ReplicaSets that are short of pods, oldest first."""
+
+    def wake(self, at: float) -> None:
+        if self._due is None or at < self._due:
+            self._due = at
+            self._woken.set()
+
+    def stir(self, is_busy: bool) -> None:
+        """Something has changed. While pods wait, it is looked at sooner."""
+        self.wake(self._rested[is_busy])
+
+    def passed(self, seconds: float) -> None:
+        now = self._now()
+        self._rested = {
+            True: now + max(_BUSY_GAP, _BUSY_REST * seconds),
+            False: now + max(_IDLE_GAP, _IDLE_REST * seconds),
+        }
+        self._hints = {key: since for key, since in self._hints.items() if now < since + _HINT_SECONDS}
+
+    def notice(self, kind: Kind, old: Any, new: Any) -> None:
+        if kind is PODS:
+            self._notice_pod(old, new)
+        elif kind.name == "ReplicaSet":
+            controller: Controller = new or old
+            self._hint(controller.uid, bool(new and new.missing))
+        elif kind is NODES and old is None:
+            self.stir(is_busy=True)
+
+    def _notice_pod(self, old: Pod | None, new: Pod | None) -> None:
+        was = old.waiting.verdict if old and old.waiting else None
+        verdict = new.waiting.verdict if new and new.waiting else None
+        pod = new or old
+        if was == verdict or pod is None or pod.is_daemon or pod.shape.scheduler not in self._schedulers():
+            return
+        self._hint(pod.key, verdict == "unjudged")
+        if verdict == "unschedulable":
+            now = self._now()
+            gap = now - self._last_arrival
+            self._quiet = min(_STREAM_GAP, max(_LEAST_QUIET, 3 * gap, self._quiet)) if gap < _STREAM_GAP else 0.0
+            self._first_arrival = self._first_arrival if self._arrivals else now
+            self._arrivals, self._last_arrival = self._arrivals + 1, now
+            self.wake(now)
+
+    def _hint(self, key: str, holds: bool) -> None:
+        self._hints.pop(key, None)
+        if holds:
+            self._hints[key] = self._now()
+
+    def _more_may_come(self) -> bool:
+        now = self._now()
+        is_hinted = now < next(reversed(self._hints.values()), float("-inf")) + _HINT_SECONDS
+        patience = (_STREAM_GAP if self._arrivals > 1 else _LONE_PATIENCE) if is_hinted else 0.0
+        longest = _LONGEST_BURST if is_hinted else _LONGEST_STREAM
+        return now < min(self._last_arrival + max(self._quiet, patience), self._first_arrival + longest)
+
+    async def until_due(self) -> None:
+        await asyncio.sleep(0)  # the last pass's orders are under way before the next is planned
+        while self._due is None or self._now() < self._due:
+            self._woken.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if self._due is None else self._due - self._now() + 1e-4):
+                    await self._woken.wait()
+        while self._arrivals and self._more_may_come():
+            await asyncio.sleep(_GLANCE * min(self._arrivals, 10))
+        self._due, self._arrivals = None, 0

@@ -1,0 +1,102 @@
+"""The loop: look, plan, act, report."""
+
+import asyncio
+from dataclasses import replace
+
+from nodescaler.cluster.group import Why
+from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.controller.applied import Applied
+from nodescaler.controller.context import Context
+from nodescaler.controller.disruptions import Disruptions
+from nodescaler.controller.gate import OUTDATED
+from nodescaler.controller.pacing import Pacing
+from nodescaler.controller.repairs import Repairs
+from nodescaler.controller.steering import Steering
+from nodescaler.planning.health import assess_health
+from nodescaler.planning.repair import plan_repairs
+from nodescaler.planning.results import Health, Increase, Result, ScaleUp
+from nodescaler.planning.scale_up import plan_scale_up
+from nodescaler.planning.seating import Seating
+from nodescaler.planning.situation import Situation
+from nodescaler.planning.steering import plan_steering
+from nodescaler.reporting.metrics import Metrics
+from nodescaler.reporting.reporter import Pass, Reporter
+
+_REVISIT_SECONDS = 0.25
+
+
+class Reconciler:
+    def __init__(
+        self, context: Context, applied: Applied, pacing: Pacing, reporter: Reporter, metrics: Metrics
+    ) -> None:
+        self._context, self._applied, self._pacing = context, applied, pacing
+        self._reporter, self._metrics = reporter, metrics
+        self._seating = Seating()
+        self._repairs, self._steering = Repairs(context), Steering(context)
+        self._disruptions = Disruptions(context, self._forecast)
+        self._tasks = asyncio.TaskGroup()
+        self.discovery_problems: dict[str, str] = {}
+        self.passed_at = context.now()
+
+    async def run(self) -> None:
+        """Drains, provider calls and nominations run beside the loop, so a scale-up waits for none of them."""
+        context = self._context
+        async with self._tasks:
+            self._tasks.create_task(self._steering.run())
+            self._tasks.create_task(self._disruptions.run())
+            while True:
+                await self._pacing.until_due()
+                began = context.now()
+                if context.gate.complete and context.fleet.is_read:
+                    self._pass()
+                else:
+                    self._report_blindness()
+                self.passed_at = context.now()
+                self._pacing.passed(self.passed_at - began)
+                self._metrics.step("main", self.passed_at - began)
+
+    def _pass(self) -> None:
+        situation = self._context.fleet.situation()
+        health = assess_health(situation)
+        scale_up, after = plan_scale_up(situation, health, self._seating)
+        self._metrics.step("scaleUp", self._context.now() - situation.now)
+        report = self._report(situation, health, scale_up)
+        self._reporter.publish(report)
+        if orders := [increase for increase in scale_up.increases if not increase.held]:
+            answers = [self._tasks.create_task(self._context.fleet.grow(order)) for order in orders]
+            self._tasks.create_task(self._report_failures(report, orders, answers))
+        for repair in self._repairs.due(plan_repairs(situation, health)):
+            self._tasks.create_task(self._repairs.carry_out(repair))
+        self._steering.aim(plan_steering(situation, scale_up, after))
+        if scale_up.revisit_at is not None:
+            self._pacing.wake(max(scale_up.revisit_at, self._context.now() + _REVISIT_SECONDS))
+
+    def _report(self, situation: Situation, health: Health, scale_up: ScaleUp) -> Pass:
+        settings, problems = self._applied.settings, self._context.gate.problems()
+        return Pass(situation, health, scale_up, self._disruptions.latest, settings, problems, self.discovery_problems)
+
+    def _report_blindness(self) -> None:
+        """Nothing is planned on half a picture, but the status says what is missing."""
+        context = self._context
+        if context.gate.complete:
+            self._pacing.wake(context.now() + _REVISIT_SECONDS / 10)
+        elif any(problem.reason != "Starting" for problem in context.gate.problems()):
+            situation = Situation(Snapshot(), (), {}, self._applied.settings.default, context.now())
+            self._reporter.publish(self._report(situation, assess_health(situation), ScaleUp(Result.NOT_TRIED)))
+
+    async def _report_failures(
+        self, report: Pass, orders: list[Increase], calls: list[asyncio.Task[Why | None]]
+    ) -> None:
+        answers = await asyncio.gather(*calls)
+        failed = {order.group: why for order, why in zip(orders, answers, strict=True) if why and why != OUTDATED}
+        if failed:
+            result = Result.ERROR if all(answers) else Result.SUCCESSFUL
+            self._reporter.publish(replace(report, scale_up=replace(report.scale_up, result=result, failed=failed)))
+        if any(answers):
+            self._pacing.stir(is_busy=True)
+
+    def _forecast(self) -> tuple[Situation, Health, Snapshot]:
+        """The cluster as it will be once the pending pods have their nodes."""
+        situation = self._context.fleet.situation()
+        health = assess_health(situation)
+        return situation, health, plan_scale_up(situation, health, self._seating.copy())[1]

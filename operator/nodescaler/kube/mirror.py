@@ -1,0 +1,93 @@
+"""Keeps a `Cluster` equal to the API server, and knows whether it is complete and fresh."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from nodescaler.cluster.kinds import KINDS, Kind
+from nodescaler.cluster.state import Cluster, key_of
+from nodescaler.kube.client import ApiError, Client
+from nodescaler.kube.watch import Follower
+
+_POLL_SECONDS = 0.02
+
+
+class _Table:
+    def __init__(self, cluster: Cluster, kind: Kind, on_list: Callable[[], None]) -> None:
+        self._cluster, self._kind, self._on_list = cluster, kind, on_list
+        self._unlisted: set[str] = set()
+
+    def begin_list(self) -> None:
+        self._unlisted = set(self._cluster.table(self._kind))
+
+    def put(self, source: Any) -> None:
+        key = key_of(source)
+        self._unlisted.discard(key)
+        self._cluster.set(self._kind, key, self._kind.read(source))
+
+    def delete(self, source: Any) -> None:
+        self._cluster.set(self._kind, key_of(source), None)
+
+    def end_list(self) -> None:
+        gone, self._unlisted = self._unlisted, set()
+        for key in gone:
+            self._cluster.set(self._kind, key, None)
+        self._on_list()
+
+
+class Mirror:
+    def __init__(self, client: Client) -> None:
+        self.cluster = Cluster()
+        self.on_list: Callable[[], None] = lambda: None
+        """Called whenever a kind has been listed whole."""
+        self._followers = {
+            kind.name: Follower(
+                client,
+                kind.path,
+                kind.wire_type,
+                _Table(self.cluster, kind, lambda: self.on_list()),
+                {"fieldSelector": kind.field_selector} if kind.field_selector else None,
+            )
+            for kind in KINDS
+        }
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for follower in self._followers.values():
+                tasks.create_task(follower.run())
+
+    @property
+    def complete(self) -> bool:
+        return all(follower.complete for follower in self._followers.values())
+
+    @property
+    def fresh(self) -> bool:
+        return all(follower.fresh for follower in self._followers.values())
+
+    def ages(self) -> dict[str, float]:
+        return {kind: follower.age for kind, follower in self._followers.items() if follower.complete}
+
+    def problems(self) -> list[str]:
+        return [follower.error for follower in self._followers.values() if follower.error]
+
+    def unreadable(self) -> list[str]:
+        """Objects that could not be decoded, as `Kind namespace/name`."""
+        return [f"{kind} {key}" for kind, follower in self._followers.items() for key in follower.skipped]
+
+    async def until_complete(self) -> None:
+        """For commands, which fail at the first error where the operator would keep trying."""
+        while not self.complete:
+            if problems := self.problems():
+                raise ApiError(0, "Incomplete", problems[0])
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+async def read_once(client: Client) -> Cluster:
+    mirror = Mirror(client)
+    following = asyncio.create_task(mirror.run())
+    try:
+        await mirror.until_complete()
+    finally:
+        following.cancel()
+        await asyncio.wait([following])
+    return mirror.cluster

@@ -1,0 +1,198 @@
+"""Joins each NodeGroup with its provider's machines and the cluster's nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from heapq import nlargest
+from typing import Literal
+
+from nodescaler.api.nodegroup import GroupMemory, NodeGroup
+from nodescaler.cluster.group import Group, Member, State, Why
+from nodescaler.cluster.inventory import Inventory, Machine, Template
+from nodescaler.cluster.node import Node
+from nodescaler.cluster.settings import Settings
+from nodescaler.cluster.state import Cluster
+from nodescaler.planning import templates
+from nodescaler.planning.learning import SAMPLE, learn
+from nodescaler.planning.matching import NodeFinder, could_be
+from nodescaler.planning.prices import estimate
+from nodescaler.planning.roster import Roster
+from nodescaler.planning.well_known import is_spot
+
+_UNREAD = Why("ProviderNotRead", "the provider has not answered yet")
+_NO_MAXIMUM = "the provider has no maximum size of its own: set spec.maxSize"
+Matched = list[tuple[Machine, Node | None]]
+
+
+@dataclass
+class _Tracked:
+    roster: Roster
+    inputs: tuple[object, ...] = ()
+    group: Group | None = None
+    good_until: float = 0.0
+
+
+class Survey:
+    """A group is worked out again only when something that it rests on has changed, or one of its timers runs out."""
+
+    def __init__(self) -> None:
+        self._tracked: dict[tuple[str, str], _Tracked] = {}
+        self._finder = NodeFinder(())
+        self._node_version = -1
+        self._matched: dict[str, tuple[Inventory, Matched]] = {}
+        self._strangers: dict[str, Node] = {}
+
+    def groups(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        inventories: Mapping[str, Inventory | Why],
+        memories: Mapping[str, GroupMemory],
+        now: float,
+    ) -> dict[str, Group]:
+        readings = _without_rivals(settings, inventories)
+        self._match(cluster, {name: each for name, each in readings.items() if isinstance(each, Inventory)})
+        keys = {name: (name, settings.groups[name].metadata.uid) for name in sorted(settings.groups)}
+        self._tracked = {
+            key: self._tracked.get(key) or _Tracked(Roster(settings.groups[name], cluster.nodes.values()))
+            for name, key in keys.items()
+        }
+        found = {}
+        for name, key in keys.items():
+            resource, tracked = settings.groups[name], self._tracked[key]
+            memory = memories.get(name, resource.status)
+            matched = self._matched[name][1] if name in self._matched else []
+            inputs = (settings, readings[name], memory, matched, self._strangers)
+            if tracked.group is None or now >= tracked.good_until or not _are_same(inputs, tracked.inputs):
+                tracked.group = self._group(cluster, settings, resource, readings[name], memory, tracked, now)
+                tracked.inputs, tracked.good_until = inputs, _next_change(tracked.group, now)
+            found[name] = tracked.group
+        return found
+
+    def _match(self, cluster: Cluster, inventories: Mapping[str, Inventory]) -> None:
+        nodes_changed = self._node_version != cluster.node_version
+        if nodes_changed:
+            self._finder, self._node_version = NodeFinder(cluster.nodes.values()), cluster.node_version
+        before, self._matched = self._matched, {}
+        changed = nodes_changed or before.keys() != inventories.keys()
+        for name, inventory in inventories.items():
+            known, matched = before.get(name, (None, []))
+            if nodes_changed or known is not inventory:
+                fresh = [(machine, self._finder.node_of(machine)) for machine in inventory.machines]
+                matched, changed = matched if fresh == matched else fresh, True
+            self._matched[name] = inventory, matched
+        if changed:
+            owned = {node.name for _, matched in self._matched.values() for _, node in matched if node}
+            strangers = {name: node for name, node in cluster.nodes.items() if name not in owned}
+            self._strangers = self._strangers if strangers == self._strangers else strangers
+
+    def _group(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        resource: NodeGroup,
+        inventory: Inventory | Why,
+        memory: GroupMemory,
+        tracked: _Tracked,
+        now: float,
+    ) -> Group:
+        name, spec = resource.metadata.name, resource.spec
+        bare = Group(resource, settings.policy_of(resource), memory, None)
+        bare = replace(bare, held=settings.why_held(name), pause=settings.pause(resource))
+        if isinstance(inventory, Why):
+            tracked.roster.interrupt()
+            return _unreadable(bare, inventory, tracked.group, cluster)
+        known = templates.promised(resource, inventory, memory.learned)
+        matched = self._matched[name][1]
+        members = tracked.roster.members(resource, inventory, memory, known, matched, self._strangers, now)
+        healthy = (
+            m.node for m in members if m.state == State.READY and m.node and m.machine and not m.machine.outdated
+        )
+        learned = learn(resource, inventory, memory, nlargest(SAMPLE, healthy, lambda n: n.created), cluster.live, now)
+        if learned != memory.learned:
+            memory = memory.model_copy(update={"learned": learned})
+            known = templates.promised(resource, inventory, learned)
+        template = templates.expected(known, learned) if known else None
+        maxima = [size for size in (spec.max_size, inventory.max_size) if size is not None]
+        max_size = min(maxima, default=0)
+        scheduled = (s.min_size for s in spec.schedules if s.is_open(now, _lead(s.lead_time, spec.provision_timeout)))
+        price, price_source = _price(resource, inventory, template)
+        return replace(
+            bare,
+            memory=memory,
+            inventory=inventory if maxima else replace(inventory, cannot_grow=_NO_MAXIMUM),
+            members=tuple(members),
+            target=max(inventory.target, memory.order.to_size if memory.order else 0),
+            min_size=min([max(spec.min_size or 0, inventory.min_size or 0, *scheduled), *maxima]),
+            max_size=max_size,
+            template=template,
+            static_pods=templates.static_pods(learned),
+            price=price,
+            price_source=price_source,
+            spot=inventory.spot or (template is not None and is_spot(template.labels)),
+            unmatched=_unmatched(members, self._strangers),
+        )
+
+
+def _are_same(these: tuple[object, ...], those: tuple[object, ...]) -> bool:
+    return all(one is other or (isinstance(one, Why) and one == other) for one, other in zip(these, those, strict=True))
+
+
+def _lead(lead_time: float | None, provision_timeout: float) -> float:
+    return provision_timeout if lead_time is None else lead_time
+
+
+def _next_change(group: Group, now: float) -> float:
+    timeout = group.resource.spec.provision_timeout
+    waiting = group.having(State.ORDERED, State.CREATING, State.REGISTERED, State.DELETING)
+    ends = [(m.node.created if m.node and m.machine else m.since) + timeout for m in waiting]
+    return min([now + (5 if group.resource.spec.schedules else 300), *(end for end in ends if end > now)])
+
+
+def _without_rivals(settings: Settings, inventories: Mapping[str, Inventory | Why]) -> dict[str, Inventory | Why]:
+    """Of two groups that claim the same machines, the older keeps them."""
+    readings = {name: inventories.get(name, _UNREAD) for name in settings.groups}
+    owners: dict[object, str] = {}
+    for name in sorted(readings, key=lambda name: (settings.groups[name].metadata.creation_timestamp, name)):
+        if isinstance(reading := readings[name], Inventory):
+            # One cloud group can be reached by two ways, under two identities; its machines give it away.
+            ids = [m.provider_id or m.id for m in reading.machines[:32]]
+            claims = [("group", reading.identity), *(each for each in ids if "://" in each)]
+            if owner := next((owners[claim] for claim in claims if claim in owners), None):
+                readings[name] = Why("Conflict", f"NodeGroup {owner} manages the same machines: delete one of the two")
+            else:
+                owners |= dict.fromkeys(claims, name)
+    return readings
+
+
+def _unreadable(bare: Group, problem: Why, last: Group | None, cluster: Cluster) -> Group:
+    """What was on its way still is, and still counts towards limits."""
+    if last is None or problem.reason == "Conflict":
+        return replace(bare, problem=problem)
+    members = tuple(
+        member._replace(node=cluster.nodes[member.node.name]) if member.node else member
+        for member in last.members
+        if member.node is None or member.node.name in cluster.nodes
+    )
+    kept = {
+        name: getattr(last, name) for name in ("target", "min_size", "max_size", "template", "price", "price_source")
+    }
+    return replace(bare, problem=problem, members=members, **kept)
+
+
+def _price(
+    resource: NodeGroup, inventory: Inventory, template: Template | None
+) -> tuple[float, Literal["Declared", "Provider", "Estimated"]]:
+    if resource.spec.price_per_hour is not None:
+        return resource.spec.price_per_hour, "Declared"
+    if inventory.price is not None:
+        return inventory.price, "Provider"
+    return round(estimate(template.capacity.items()), 4) if template else 0.0, "Estimated"
+
+
+def _unmatched(members: list[Member], strangers: Mapping[str, Node]) -> Why | None:
+    for machine in (m.machine for m in members if m.node is None and m.machine and m.machine.state == "running"):
+        if node := next((node for node in strangers.values() if could_be(machine, node)), None):
+            has = f"the providerID {node.provider_id}" if node.provider_id else "no providerID"
+            message = f"machine {machine.id} has no node, but could be node {node.name}, which has {has}"
+            return Why("UnmatchedNodes", f"{message}. It is not deleted; set the nodes' spec.providerID to match")
+    return None

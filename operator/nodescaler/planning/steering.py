@@ -1,0 +1,47 @@
+"""Which pending pods to nominate to which new nodes, so that the scheduler keeps to the plan."""
+
+import numpy as np
+
+from nodescaler.cluster.pod import Pod
+from nodescaler.cluster.shape import AffinityTerm, Preferences
+from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.planning.results import ScaleUp, Seat
+from nodescaler.planning.seating import NEW_NODE_SECONDS
+from nodescaler.planning.situation import Situation
+from nodescaler.scheduling import node_affinity
+from nodescaler.scheduling.pod_topology_spread import tally
+
+
+def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot) -> dict[Pod, Seat]:
+    """In the plan's order, the largest pods first: they are the ones that a stray pod strands."""
+    steered = {}
+    for pod, seat in scale_up.seats.items():
+        group, member = situation.managed.get(seat.node, (None, None))
+        if group is None or member is None or group.held or not group.policy.scale_up.steering:
+            continue
+        is_new = seat.state == "starting" or situation.now < member.since + NEW_NODE_SECONDS
+        wishes = pod.shape.preferences
+        if is_new and (wishes is None or _are_met(after, pod, wishes, after.rows[seat.node])):
+            steered[pod] = seat
+    return steered
+
+
+def _are_met(after: Snapshot, pod: Pod, wishes: Preferences, row: int) -> bool:
+    """A nomination skips the scheduler's scoring, so it must not cost the pod a preference."""
+
+    def has_company(term: AffinityTerm) -> bool:
+        column = after.label(term.topology_key)
+        if column.values[column.codes[row]] is None:
+            return False
+        near = int(np.sum(after.count((term.selector,))[column.codes == column.codes[row]]))
+        return near > after.selects(term.selector, pod)
+
+    for spread in wishes.spread:
+        column, (pods, _, floor) = after.label(spread.topology_key), tally(after, pod, spread, wishes.spread)
+        if column.values[column.codes[row]] is None or pods[column.codes[row]] - floor > spread.max_skew:
+            return False
+    return (
+        all(node_affinity.matching_any(after, [term])[row] for _, term in wishes.nodes)
+        and all(has_company(term) for _, term in wishes.affinity)
+        and not any(has_company(term) for _, term in wishes.anti_affinity)
+    )
