@@ -31,7 +31,7 @@ def _address(context: click.Context, parameter: click.Parameter, text: str) -> t
 @click.option(
     "--in-management-cluster",
     is_flag=True,
-    help="Scale the cluster of --kubeconfig, with the Lease, Secrets and Cluster API objects in the one that it runs in.",
+    help="Scale the cluster of --kubeconfig; the Lease, Secrets and Cluster API objects are in the one it runs in.",
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True)

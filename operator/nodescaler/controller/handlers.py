@@ -61,30 +61,17 @@ def _registry(client: Client, autoscaler: Autoscaler, status_object: StatusObjec
         if event["type"] == "DELETED":
             status_object.lost()
 
-    def timer(seconds: float) -> Any:
-        return kopf.timer(
-            GROUP,
-            VERSION,
-            status.PLURAL,
-            interval=seconds,
-            initial_delay=seconds,
-            field="metadata.name",
-            value=status.NAME,
-            registry=registry,
-        )
-
-    @timer(TICK_SECONDS)
     async def tick(**_: Any) -> None:
         autoscaler.tick()
 
-    @timer(REFRESH_SECONDS)
     async def refresh_providers(**_: Any) -> None:
         autoscaler.fleet.refresh()
 
-    @timer(RELIST_SECONDS)
     async def relist(**_: Any) -> None:
         await autoscaler.applied.relist()
 
+    for handler, seconds in ((tick, TICK_SECONDS), (refresh_providers, REFRESH_SECONDS), (relist, RELIST_SECONDS)):
+        kopf.timer(GROUP, VERSION, status.PLURAL, interval=seconds, initial_delay=seconds, registry=registry)(handler)
     return registry
 
 

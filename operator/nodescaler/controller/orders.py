@@ -86,7 +86,8 @@ class Orders:
         for pause in (*_THROTTLE_PAUSES, None):
             self._gate.check_plan(group)
             try:
-                return await link.write("grow", lambda provider: provider.grow(order.from_size, order.to_size))
+                await link.write("grow", lambda provider: provider.grow(order.from_size, order.to_size))
+                return
             except ProviderError as error:
                 if error.kind != "Throttled" or isinstance(error, AnswerLost) or pause is None:
                     raise

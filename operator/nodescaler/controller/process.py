@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,7 @@ class Process:
         self._options, self._client = options, client
         loop = asyncio.get_running_loop()
         epoch = time.time() - loop.time()
-        self._now = lambda: epoch + loop.time()
+        self._now: Callable[[], float] = lambda: epoch + loop.time()
         self._lease = Lease(home, identity())
         self._mirror, self._metrics = Mirror(client), Metrics()
         self._metrics.mirror_ages = self._mirror.ages
