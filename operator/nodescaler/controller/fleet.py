@@ -162,6 +162,8 @@ class Fleet:
         if group.memory.learned is not link.memory.learned:
             link.remember(learned=group.memory.learned)
         self._orders.settle(link, group)
+        if group.having(State.ORDERED, State.CREATING, State.DELETING):
+            self._stirred.set()
         if group.inventory:
             failed = {m.machine.id if m.machine else m.since: m for m in disappointments(group)}
             if news := [member for key, member in failed.items() if key not in self._noticed.get(link.name, ())]:
