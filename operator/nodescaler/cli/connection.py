@@ -3,8 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import structlog
+
 from nodescaler.cli.output import Failure
 from nodescaler.kube.client import ApiError, BadCredentials, Client
+
+ANSWER_SECONDS = 10.0
 
 
 @asynccontextmanager
@@ -16,7 +20,10 @@ async def read_only(kubeconfig: str | None, context: str | None, *alternatives: 
         raise Failure(error.message, *alternatives) from None
     client.may_write = lambda: False
     server = (await client.credentials.current()).server
+    # What the operator would log and outlive ends a command, with one message.
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     try:
+        await client.request("GET", "/api", timeout=ANSWER_SECONDS)
         yield client
     except* ApiError as errors:
         raise _explained(errors, server, alternatives) from None
@@ -29,6 +36,8 @@ def _explained(error: BaseException, server: str, alternatives: tuple[str, ...])
         error = error.exceptions[0]
     assert isinstance(error, ApiError)
     match error.status:
+        case 0 if error.reason == "Incomplete":
+            return Failure(error.message)
         case 0:
             return Failure(f"cannot reach the cluster at {server}: {error.message}", *alternatives)
         case 401:

@@ -11,6 +11,7 @@ COMMANDS = {
     "top": ("top", "Show groups, nodes, pending pods and cost."),
     "plan": ("plan", "Show what the operator would do, and change nothing."),
     "import": ("import_", "Turn a Cluster Autoscaler set-up into NodeGroups and a policy."),
+    "completion": ("completion", "Print the script for tab completion."),
     "cleanup": ("cleanup", "Remove the taints, cordons and marks that the operator left."),
     "crds": ("crds", "Print the CustomResourceDefinitions."),
     "sandbox": ("sandbox", "Run a real Kubernetes control plane on this machine."),

@@ -10,7 +10,7 @@ from nodescaler.api.base import Model, overlay
 from nodescaler.cli.files.documents import Document, Text, dig, documents_in
 from nodescaler.cli.files.fields import checked
 from nodescaler.cli.importing.helm import read_values, values_in
-from nodescaler.cli.importing.installation import PROGRAM, Installation, read_flags, split_words
+from nodescaler.cli.importing.installation import PROGRAM, Flag, Installation, read_flags, split_words
 from nodescaler.cli.importing.priorities import CONFIG_MAP, read_priorities
 from nodescaler.cli.output import Failure
 
@@ -39,7 +39,8 @@ class _Container(Model):
 
 def find_installation(texts: Iterable[Text], words: Iterable[str], live: Iterable[Document] = ()) -> Installation:
     """Flags in files, and then `words`, are added to those of the workload or the values, and so win over them."""
-    documents, flags, files = list(live), [], []
+    documents, files = list(live), []
+    flags: list[Flag] = []
     for text in texts:
         files.append(text.file)
         values = [split_words(text.content, text.file)] if _COMMAND_LINE.match(text.content) else text.values()

@@ -1,0 +1,1 @@
+"""The cluster as the commands see it: live or from dumps, and with no word from a provider."""

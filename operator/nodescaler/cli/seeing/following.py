@@ -1,0 +1,57 @@
+"""Pictures of a live cluster, kept current by watches."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+
+from nodescaler.cli.connection import read_only
+from nodescaler.cli.files.documents import Json
+from nodescaler.cli.seeing.from_cluster import OWN_PATHS
+from nodescaler.cli.seeing.picture import Picture
+from nodescaler.cluster import wire
+from nodescaler.kube.client import ApiError
+from nodescaler.kube.mirror import Mirror
+from nodescaler.kube.watch import Follower
+
+REFRESH_SECONDS = 1.0
+
+
+class _Objects(dict[str, Json]):
+    """One of our own kinds, by name."""
+
+    def begin_list(self) -> None:
+        self._unlisted = set(self)
+
+    def put(self, source: wire.Loose) -> None:
+        self._unlisted.discard(source.metadata.name)
+        metadata = {key: value for key, value in msgspec.to_builtins(source.metadata).items() if value is not None}
+        self[source.metadata.name] = {"metadata": metadata, "spec": source.spec, "status": source.status}
+
+    def delete(self, source: wire.Loose) -> None:
+        self.pop(source.metadata.name, None)
+
+    def end_list(self) -> None:
+        for name in self._unlisted:
+            self.pop(name, None)
+
+
+async def follow(kubeconfig: str | None, context: str | None, draw: Callable[[Picture], None]) -> None:
+    """Fails if the cluster cannot be read at the start. Later breaks are noted in the picture, and mended."""
+    async with read_only(kubeconfig, context) as client, asyncio.TaskGroup() as tasks:
+        mirror, own = Mirror(client), {path: _Objects() for path in OWN_PATHS}
+        followers = [Follower(client, path, wire.Loose, sink, optional=True) for path, sink in own.items()]
+        tasks.create_task(mirror.run())
+        for each in followers:
+            tasks.create_task(each.run())
+        await mirror.until_complete()
+        while not all(follower.complete for follower in followers):
+            if errors := [follower.error for follower in followers if follower.error]:
+                raise ApiError(0, "Incomplete", errors[0])
+            await asyncio.sleep(REFRESH_SECONDS / 20)
+        while True:
+            picture = Picture(mirror.cluster)
+            picture.keep_served(*(objects.values() for objects in own.values()))
+            picture.note(*(f"this may be out of date: {problem}" for problem in mirror.problems()[:1]))
+            draw(picture)
+            await asyncio.sleep(REFRESH_SECONDS)

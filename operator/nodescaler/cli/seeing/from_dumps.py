@@ -1,0 +1,51 @@
+"""A picture from the output of `kubectl get -o yaml` or `-o json`."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from nodescaler.api.status import AutoscalerStatus
+from nodescaler.cli.files.built_in import load
+from nodescaler.cli.files.documents import LARGEST_DUMP, read_objects
+from nodescaler.cli.files.fields import checked
+from nodescaler.cli.files.own_kinds import read_own
+from nodescaler.cli.seeing.picture import Picture
+from nodescaler.cli.what_if.admission import ADMISSION_PATHS
+from nodescaler.cluster.kinds import BY_NAME
+from nodescaler.cluster.workloads import Controller
+
+# Without these, planning would be wrong with no sign of it.
+_EXPECTED = {
+    "DaemonSet": "new nodes are taken to run none",
+    "PodDisruptionBudget": "none is taken to stand in the way of a drain",
+}
+
+
+def read_dumps(paths: Iterable[str]) -> Picture:
+    picture, kinds = Picture(), set()
+    for document in read_objects(paths, LARGEST_DUMP):
+        kinds.add(document.kind)
+        if resource := read_own(document):
+            picture.keep(resource)
+        elif document.kind == "AutoscalerStatus":
+            picture.status = checked(document, AutoscalerStatus, document.body).status
+        else:
+            load(picture.cluster, document)
+        if document.kind in ADMISSION_PATHS:
+            picture.admission.append(document.body)
+    if picture.cluster.nodes:
+        picture.note(*(f"the dump holds no {kind}: {so}" for kind, so in _EXPECTED.items() if kind not in kinds))
+        if "Pod" not in kinds:
+            picture.note("the dump holds no Pod: every node is taken to be empty")
+    owners = {pod.owner.kind for pod in picture.cluster.pods.values() if pod.owner}
+    for kind in sorted(owners.intersection(("ReplicaSet", "StatefulSet", "Job", "ReplicationController")) - kinds):
+        picture.note(f"the dump holds no {kind}: each one that a pod names is taken to exist")
+        _imply_controllers(picture, kind)
+    return picture
+
+
+def _imply_controllers(picture: Picture, kind: str) -> None:
+    pods = [pod for pod in picture.cluster.pods.values() if pod.owner and pod.owner.kind == kind]
+    sizes = Counter((pod.namespace, pod.owner) for pod in pods)
+    for (namespace, owner), size in sizes.items():
+        assert owner
+        picture.cluster.set(BY_NAME[kind], f"{namespace}/{owner.name}", Controller(owner.uid, size))

@@ -1,0 +1,1 @@
+"""What each command reports, as data and as text."""

@@ -1,0 +1,53 @@
+"""Why a group does not grow or shrink."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from nodescaler.api.quantity import spell
+from nodescaler.cli.files.documents import Json
+from nodescaler.cli.output import line
+from nodescaler.cli.views.fixes import FOR_PODS
+from nodescaler.cli.views.wording import price
+from nodescaler.planning.allowance import Allowance
+from nodescaler.planning.eligibility import why_closed
+from nodescaler.planning.health import assess_health
+from nodescaler.planning.situation import Situation
+from nodescaler.reporting.words import counted, money
+
+
+def report(name: str, situation: Situation) -> Json:
+    group, allowance = situation.groups[name], Allowance.of(situation)
+    obstacle = why_closed(group, situation, assess_health(situation)) or allowance.obstacle(group)
+    if why := obstacle or group.held:
+        verdict = {"state": "CannotGrow", "reason": why.reason, "message": why.message, "fix": FOR_PODS.get(why.reason)}
+    else:
+        room = counted(allowance.room_for(group), "node")
+        verdict = {"state": "CanGrow", "message": f"it can grow by {room}, and does when it is the cheapest for a pod"}
+    sizes = group.template.allocatable.items() if group.template else ()
+    unmet = (each for each in group.resource.status.conditions if each.status != "True")
+    return {
+        "kind": "NodeGroup",
+        "name": name,
+        **verdict,
+        "minSize": group.min_size,
+        "target": group.target,
+        "maxSize": group.max_size,
+        "pricePerHour": money(group.price),
+        "priceSource": group.price_source,
+        "nextNode": {resource: spell(resource, size) for resource, size in sizes if size},
+        "unmetConditions": [{"type": each.type, "message": each.message} for each in unmet],
+    }
+
+
+def lines(found: Json, now: float) -> Iterator[Text]:
+    state = found["state"]
+    yield line((f"group {found['name']}", "bold"), ": ", (state, "green" if state == "CanGrow" else "yellow"))
+    yield line("  ", found["message"])
+    if found.get("fix"):
+        yield line("  ", ("Fix: ", "green"), found["fix"])
+    yield line(f"  Size: {found['target']}, from {found['minSize']} to {found['maxSize']}")
+    sizes = ", ".join(f"{name} {size}" for name, size in found["nextNode"].items()) or "not known"
+    yield line(f"  Next node: {sizes}; {price(found['pricePerHour'])} per hour ({found['priceSource'].lower()})")
+    for condition in found["unmetConditions"]:
+        yield line("  ", (f"Not {condition['type']}: ", "yellow"), condition["message"])

@@ -1,0 +1,87 @@
+"""Why a node stays, and when it can go."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from nodescaler.api import duration
+from nodescaler.api.base import timestamp
+from nodescaler.api.status import ClusterStatus
+from nodescaler.cli.files.documents import Json
+from nodescaler.cli.output import line
+from nodescaler.cli.views.usage import usage
+from nodescaler.cli.views.wording import moment, price
+from nodescaler.planning.plan import plan
+from nodescaler.planning.results import Move, Stay
+from nodescaler.planning.situation import Situation
+from nodescaler.reporting.words import counted, money, some
+
+_UNMANAGED = "it is in no NodeGroup, so it is never touched"
+_COLOURS = {"Stays": "yellow", "Unmanaged": "yellow"}
+
+
+def report(name: str, situation: Situation, operator: ClusterStatus | None) -> Json:
+    facts = {"kind": "Node", "name": name, **usage(situation.snapshot, [name])}
+    if name not in situation.managed:
+        return facts | {"state": "Unmanaged", "message": _UNMANAGED}
+    group, removals = situation.managed[name][0], plan(situation).scale_down
+    facts |= {"group": group.name, "pricePerHour": money(group.price)}
+    if name in removals.leaving:
+        return facts | {"state": "Leaving", **removals.leaving[name]._asdict()}
+    if move := next((move for move in removals.moves if name in move.nodes), None):
+        return facts | _goes(name, move, operator)
+    return facts | _stays(removals.stays[name], group.policy.scale_down.unneeded_time)
+
+
+def _goes(name: str, move: Move, operator: ClusterStatus | None) -> Json:
+    due, waits_for = move.due, move.waits_for and f"{move.waits_for.reason}: {move.waits_for.message}"
+    # In DryRun no mark on the node says since when it has been unneeded. Only the operator's status does.
+    for known in (operator and operator.scale_down and operator.scale_down.moves) or ():
+        if name in known.nodes and operator:
+            due, waits_for = known.due or operator.heartbeat or due, known.waits_for
+    others = [node for node in move.nodes if node != name]
+    bought = ", ".join(f"{count} of group {group}" for group, count in move.buys.items())
+    message = (
+        "it can go" + (f", together with {some(others)}" if others else "") + (f", for {bought}" if bought else "")
+    )
+    return {
+        "state": "CanGo",
+        "reason": move.reason,
+        "message": f"{message}; that moves {counted(move.evictions, 'pod')} and saves {price(move.saving)} per hour",
+        "with": others,
+        "buys": dict(move.buys),
+        "savingPerHour": money(move.saving),
+        "earliest": timestamp(due),
+        "waitsFor": waits_for,
+    }
+
+
+def _stays(stay: Stay, unneeded_time: float) -> Json:
+    return {
+        "state": "Stays",
+        **stay.why._asdict(),
+        "blocker": stay.blocker or None,
+        "blockedPerHour": money(stay.blocked_per_hour),
+        "unneededTime": duration.spell(unneeded_time),
+    }
+
+
+def lines(found: Json, now: float) -> Iterator[Text]:
+    state = found["state"]
+    reason = f" ({found['reason']})" if "reason" in found else ""
+    yield line((f"node {found['name']}", "bold"), ": ", (state, _COLOURS.get(state, "green")), reason)
+    yield line("  ", found["message"])
+    if found.get("blocker"):
+        worth = f", which costs {price(found['blockedPerHour'])} per hour" if found["blockedPerHour"] else ""
+        yield line("  Blocked by: ", (found["blocker"], "red"), worth)
+    if state == "Stays":
+        yield line(f"  When: at the earliest {found['unneededTime']} after this no longer holds")
+    elif state == "CanGo":
+        is_due = found["earliest"] <= timestamp(now)
+        yield line("  When: ", "its time is up" if is_due else f"at the earliest {moment(found['earliest'], now)}")
+        if found["waitsFor"]:
+            yield line("  Waits for: ", found["waitsFor"])
+    if "group" in found:
+        yield line(f"  Group: {found['group']}, at {price(found['pricePerHour'])} per hour")
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in found["requested"].items())
+    yield line(f"  Holds: {counted(found['pods'], 'pod')}; {shares}")

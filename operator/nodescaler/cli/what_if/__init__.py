@@ -1,0 +1,1 @@
+"""Applies manifests to a picture of the cluster, as the API server and the controllers would."""

@@ -1,0 +1,128 @@
+"""Applies each manifest, in the order in which they depend on each other."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from math import ceil
+
+from nodescaler.api import policy
+from nodescaler.api.nodegroup import NodeGroup, NodeGroupStatus
+from nodescaler.api.policy import AutoscalerPolicy
+from nodescaler.cli.files.built_in import CLUSTER_SCOPED, is_followed, load
+from nodescaler.cli.files.documents import Document, dig
+from nodescaler.cli.files.fields import checked
+from nodescaler.cli.files.own_kinds import read_own
+from nodescaler.cli.files.schemas import BY_KIND, BudgetSpec
+from nodescaler.cli.seeing.picture import Picture
+from nodescaler.cli.what_if.admission import ADMISSION_PATHS, Admission
+from nodescaler.cli.what_if.claims import Claims
+from nodescaler.cli.what_if.workloads import MOST_PODS, WORKLOADS, Change, Rollout, workload_of
+from nodescaler.cluster.kinds import BY_NAME
+from nodescaler.cluster.pod import Pod
+
+_CLUSTER_WIDE = ("NodeGroup", "AutoscalerPolicy", "PriorityClass", "RuntimeClass", *CLUSTER_SCOPED)
+
+
+def resolve(documents: Iterable[Document], namespace: str) -> list[Document]:
+    """Each with a name and a namespace. Of two for one object the later wins, as with `kubectl apply`."""
+    resolved = {}
+    for number, document in enumerate(documents):
+        metadata = document.body.get("metadata")
+        if not isinstance(metadata, dict):
+            metadata = {}
+        if prefix := not document.name and metadata.get("generateName"):
+            metadata = metadata | {"name": f"{prefix}{number}"}
+        if document.kind not in _CLUSTER_WIDE:
+            metadata = metadata | {"namespace": document.namespace or namespace}
+        document = document._replace(body=document.body | {"metadata": metadata})
+        resolved[document.api_group, document.kind, document.namespace, document.name or number] = document
+    return list(resolved.values())
+
+
+def add_new_groups(picture: Picture, documents: list[Document]) -> None:
+    """The nodes of a group that is only now declared are on today's bill too."""
+    for document in documents:
+        if isinstance(group := read_own(document), NodeGroup):
+            picture.groups.setdefault(group.metadata.name, group)
+
+
+def apply(picture: Picture, documents: list[Document]) -> list[Change]:
+    workloads, budgets, claims, ignored = [], [], {}, Counter[str]()
+    for document in documents:
+        kind = document.kind
+        if kind in ADMISSION_PATHS:
+            picture.admission.append(document.body)
+        if resource := read_own(document):
+            _propose(picture, resource)
+        elif kind in WORKLOADS:
+            workloads += _if_built_in(document, ignored)
+        elif not is_followed(document):
+            ignored[kind] += kind not in ADMISSION_PATHS
+        elif kind == "PodDisruptionBudget":
+            budgets.append(document)
+        elif kind == "PersistentVolumeClaim":
+            checked(document, BY_KIND[kind], document.body)
+            claims[f"{document.namespace}/{document.name}"] = document
+        elif kind == "Node":
+            raise document.mistake("", "a Node is not a manifest: give a dump of the cluster with --from")
+        else:
+            load(picture.cluster, document)
+    if +ignored:
+        picture.note(f"these kinds are not planned, and were passed over: {', '.join(sorted(+ignored))}")
+    changes = list(_roll_out(picture, workloads, claims))
+    for document in budgets:
+        _add_budget(picture, document)
+    return changes
+
+
+def _propose(picture: Picture, resource: NodeGroup | AutoscalerPolicy) -> None:
+    if isinstance(resource, NodeGroup):
+        picture.proposed[resource.metadata.name] = resource.model_copy(update={"status": NodeGroupStatus()})
+        return
+    picture.keep(resource)
+    picture.has_new_policy = True
+    picture.invalid.pop((policy.PLURAL, resource.metadata.name), None)
+    if resource.spec.discovery:
+        picture.note(f"AutoscalerPolicy {resource.metadata.name}: discovery needs the operator, and is not planned")
+
+
+def _if_built_in(document: Document, ignored: Counter[str]) -> list[Document]:
+    if document.api_group == WORKLOADS[document.kind]:
+        if not document.name:
+            raise document.mistake("metadata.name", "is required")
+        return [document]
+    if "." not in document.api_group:
+        raise document.mistake("apiVersion", f"must be {WORKLOADS[document.kind]}/v1".replace(" /", " "))
+    ignored[f"{document.kind}.{document.api_group}"] += 1
+    return []
+
+
+def _roll_out(picture: Picture, workloads: list[Document], given_claims: dict[str, Document]) -> Iterator[Change]:
+    admission = Admission(picture.admission)
+    claims = Claims(picture, admission.default_storage_class(), given_claims)
+    running: dict[tuple[str, ...], list[Pod]] = defaultdict(list)
+    for pod in sorted(picture.cluster.pods.values(), key=lambda pod: pod.created) if workloads else ():
+        if pod.deadline is None:
+            owners = {workload_of(pod), ("Pod", pod.name), *([pod.owner[1:3]] if pod.owner else [])}
+            for owner in owners:
+                running[pod.namespace, *owner].append(pod)
+    room = MOST_PODS
+    for document in sorted(workloads, key=lambda document: document.kind == "DaemonSet"):
+        named = running[document.namespace, document.kind, document.name]
+        old = [picture.cluster.pods[pod.key] for pod in named if pod.key in picture.cluster.pods]
+        change = Rollout(picture, admission, claims, document, old, room).run()
+        room -= change.pods_after
+        yield change
+
+
+def _add_budget(picture: Picture, document: Document) -> None:
+    """With the status that its controller would give it once the pods have started."""
+    spec = checked(document, BudgetSpec, dig(document.body, "spec") or {}, "spec")
+    load(picture.cluster, document)
+    snapshot, key = picture.cluster.live, f"{document.namespace}/{document.name}"
+    budget = snapshot.tables.budgets[key]
+    pods = [pod for pod in picture.cluster.pods.values() if snapshot.selects(budget.selector, pod)]
+    healthy, share = sum(pod.ready or not pod.node for pod in pods), spec.max_unavailable or spec.min_available or "0"
+    number = ceil(int(share[:-1]) * len(pods) / 100) if share.endswith("%") else int(share)
+    desired = max(0, len(pods) - number) if spec.max_unavailable else number
+    counted = budget._replace(allowed=max(0, healthy - desired), healthy=healthy, desired=desired, expected=len(pods))
+    picture.cluster.set(BY_NAME[document.kind], key, counted)
