@@ -1,12 +1,14 @@
 import json
 import re
 import subprocess
+from collections import defaultdict
 
 import pytest
 import yaml
 
 from nodescaler.sandbox.programs import install
-from tests.charts.monitoring import ALERTS, DASHBOARD, PANEL_QUERIES, RULES, promtool
+from tests.charts.monitoring import ALERTS, DASHBOARD, PANEL_QUERIES, QUERIES, RULES, labels_in, metrics_in, promtool
+from tests.reporting.passes import busy_metrics
 from tests.support.chart import CHART
 
 # A series, its values by the minute when all is well and when it is not, and the labels that its alert then has.
@@ -59,6 +61,22 @@ def test_every_query_of_the_dashboard_parses(tmp_path):
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
     code, output = promtool("check", "rules", tmp_path / "rules.yaml")
     assert code == 0, output
+
+
+def test_every_query_names_metrics_and_labels_that_exist():
+    exposed = defaultdict(set)
+    for family in busy_metrics().collect():
+        for sample in family.samples:
+            exposed[sample.name].update(sample.labels)
+    for query in QUERIES:
+        assert set() < metrics_in(query) <= exposed.keys(), query
+        assert labels_in(query) <= {label for name in metrics_in(query) for label in exposed[name]}, query
+
+
+def test_promtool_objects_only_to_the_names_that_are_cluster_autoscalers():
+    code, output = promtool("check", "metrics", stdin=busy_metrics().render().decode())
+    inherited = re.compile(r'cluster_autoscaler_\w+_count non-histogram .* "_count" suffix')
+    assert (code, [line for line in output.splitlines() if not inherited.fullmatch(line)]) == (3, [])
 
 
 def test_the_chart_ships_the_rules_and_the_dashboard_untouched_and_scrapes_the_operator(helm):
