@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nodescaler.cluster.selectors import Labels, PodSelector
+from nodescaler.cluster.selectors import Labels, PodSelector, Requirement
 
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]
@@ -141,7 +141,7 @@ class Column(Generic[K]):
     def grow(self, more: int, value: K) -> None:
         self.codes = np.pad(self.codes, (0, more), constant_values=self._code(value))
 
-    def among(self, values: frozenset[K]) -> Mask:
+    def among(self, values: frozenset[Any]) -> Mask:
         table = np.zeros(len(self.values), bool)
         table[[self.code_of[value] for value in values if value in self.code_of]] = True
         return table[self.codes]
@@ -158,6 +158,13 @@ class Column(Generic[K]):
     def where(self, name: Hashable, test: Callable[[K], bool]) -> Mask:
         """The rows whose value passes. `name` identifies the test, whose answers are kept."""
         return self._answers(name, test, bool)
+
+    def meeting(self: "Column[str | None]", requirement: Requirement) -> Mask:
+        """For a column of a label's values."""
+        if requirement.operator in ("Gt", "Lt"):
+            return self.where(requirement, requirement.holds)
+        listed = self.among(requirement.values if requirement.operator in ("In", "NotIn") else frozenset((None,)))
+        return listed if requirement.operator in ("In", "DoesNotExist") else ~listed
 
     def numbered(self, name: Hashable, numbers: Mapping[Any, int]) -> Counts:
         """Each row's value in another numbering, which `name` identifies. An unknown value comes after the last."""

@@ -1,9 +1,11 @@
 """Placed pods by their labels, and how many of them each selector in use matches on each node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
+from nodescaler.cluster.census import Census
 from nodescaler.cluster.indexes import Counts, Multimap, SelectorIndex
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.selectors import Labels, PodSelector
@@ -27,6 +29,7 @@ class LabelIndex:
 
     def drop_counts(self) -> None:
         self._counts: dict[Query, Counts] = {}
+        self._censuses: dict[tuple[str, str] | None, Census] = {}  # by label; None is everyone
         self._counted: SelectorIndex[Query] = SelectorIndex()
 
     def fork(self) -> "LabelIndex":
@@ -65,44 +68,37 @@ class LabelIndex:
             self._adjust(pod, row, namespaces, -1)
 
     def _adjust(self, pod: Pod, row: int, namespaces: Namespaces, sign: int) -> None:
+        for label in (None, *pod.labels.items()):
+            self._censuses.pop(label, None)
         for query in self._counted.candidates(pod.labels, pod.namespace):
             selectors, with_terminating = query
-            if (with_terminating or pod.deadline is None) and _selected(pod, selectors, namespaces):
+            is_selected = all(selector.selects(pod.namespace, pod.labels, namespaces) for selector in selectors)
+            if is_selected and (with_terminating or not pod.deadline):
                 self._counts[query][row] += sign
+
+    def _census(self, label: tuple[str, str] | None, residents: Residents) -> Census:
+        if label is None and label not in self._censuses:
+            rows = np.repeat(np.arange(len(residents)), list(map(len, residents)))
+            self._censuses[label] = Census(list(chain.from_iterable(residents)), rows.tolist())
+        elif label is not None and label not in self._censuses:
+            self._censuses[label] = Census(self._pods[label], self._pods[label].values())
+        return self._censuses[label]
 
     def count(self, query: Query, residents: Residents, namespaces: Namespaces) -> tuple[Counts, int]:
         """The pods per row, and the work that it took."""
         if query in self._counts:
             return self._counts[query], 0
         if len(self._counts) > _MOST_COUNTS:
-            self.drop_counts()
-        leading, work = query[0][0], 0
-        found: Iterable[tuple[Pod, int]] = ()
-        if anchor := leading.anchor:
-            work += self.index([anchor.key], residents)
-            entries = [self._pods[anchor.key, value] for value in anchor.values]
-            found, work = (each for entry in entries for each in entry.items()), work + sum(map(len, entries))
-        elif leading.labels is not None:
-            found, work = ((pod, row) for row, pods in enumerate(residents) for pod in pods), sum(map(len, residents))
-        rows = np.array(_rows(found, query, namespaces), np.intp)
-        self._counts[query] = np.bincount(rows, minlength=len(residents))
+            self._counts, self._counted = {}, SelectorIndex()
+        leading, counts = query[0][0], np.zeros(len(residents), np.int64)
+        anchor = leading.anchor
+        work = self.index([anchor.key], residents) if anchor else 0
+        labels: list[tuple[str, str] | None] = [(anchor.key, value) for value in anchor.values] if anchor else [None]
+        for label in labels:
+            if leading.labels is not None and (label is None or label in self._pods):
+                census = self._census(label, residents)
+                counts += np.bincount(census.rows(*query, namespaces), minlength=len(residents))
+                work, census.work = work + census.work, 0
+        self._counts[query] = counts
         self._counted.add(leading, query, leading.only_namespace)
-        return self._counts[query], work
-
-
-def _selected(pod: Pod, selectors: tuple[PodSelector, ...], namespaces: Namespaces) -> bool:
-    return all(selector.selects(pod.namespace, pod.labels, namespaces) for selector in selectors)
-
-
-def _rows(found: Iterable[tuple[Pod, int]], query: Query, namespaces: Namespaces) -> list[int]:
-    """Replicas share their labels' record, so the selectors run once for all of them."""
-    (selectors, with_terminating), verdicts, rows = query, dict[tuple[str, int], bool](), []
-    only = selectors[0].only_namespace
-    for pod, row in found:
-        if (not only or pod.namespace == only) and (with_terminating or pod.deadline is None):
-            kind = (pod.namespace, id(pod.labels))
-            if (verdict := verdicts.get(kind)) is None:
-                verdict = verdicts[kind] = _selected(pod, selectors, namespaces)
-            if verdict:
-                rows.append(row)
-    return rows
+        return counts, work

@@ -50,6 +50,7 @@ class Mounts:
         self.promises: dict[str, Promise] = {}
         self.taken: Multimap[str, str] = Multimap()
         """The promised volumes, by class."""
+        self._promised_to: Multimap[str, Pod] = Multimap()
         self._lifted: dict[str, str] = {}
         self._equipment: dict[int, Equipment] = {}
         self._held: dict[int, tuple[Disk, ...]] = {}
@@ -117,12 +118,14 @@ class Mounts:
             self.users.discard(key, pod)
             if is_evicted:
                 self._lifted[key] = pod.node
-            if key not in self.users and (promise := self.promises.pop(key, None)) and promise.volume:
+            self._promised_to.discard(key, pod)
+            if key not in self._promised_to and (promise := self.promises.pop(key, None)) and promise.volume:
                 self.taken.discard(promise.volume.offer.storage_class, promise.volume.name)
 
-    def promise(self, claim: Claim, promise: Promise) -> None:
-        """It lasts while some placed pod uses the claim."""
-        self.promises[claim.key] = promise
+    def promise(self, pod: Pod, claim: Claim, promise: Promise) -> None:
+        """The first promise for a claim stands, until all the pods that it was made to are unplaced."""
+        self._promised_to.add(claim.key, pod)
+        promise = self.promises.setdefault(claim.key, promise)
         if promise.volume:
             self.taken.add(promise.volume.offer.storage_class, promise.volume.name)
 

@@ -5,6 +5,7 @@ from itertools import islice
 from msgspec import json
 
 from nodescaler.cluster import limits, wire
+from nodescaler.cluster.nesting import at_any_depth
 from nodescaler.cluster.pod import AUTOSCALER, MIRROR, STEERING_MANAGER, Owner, Pod, Traits, Waiting
 from nodescaler.cluster.read_shape import read_shape
 from nodescaler.cluster.read_volumes import PodVolumes, read_volumes
@@ -26,6 +27,7 @@ _PLAIN = Traits()
 
 _encode = json.Encoder().encode
 _decode_labels = json.Decoder(dict[str, str] | None).decode
+_decode_managers = at_any_depth(json.Decoder(list[wire.ManagedFields] | None).decode)
 _labels, _owners, _traits = Shared[Labels](), Shared[Owner | None](), Shared[Traits]()
 _shapes, _holdings = Shared[Shape](), Shared[Requests]()
 
@@ -135,5 +137,5 @@ def _waiting(source: wire.Pod, scheduled: wire.Condition | None) -> Waiting:
 def _nomination_is_ours(meta: wire.PodMeta) -> bool:
     return any(
         entry.manager == STEERING_MANAGER and b'"f:nominatedNodeName"' in bytes(entry.fieldsV1)
-        for entry in json.decode(meta.managed_fields, type=list[wire.ManagedFields] | None) or ()
+        for entry in _decode_managers(meta.managed_fields) or ()
     )

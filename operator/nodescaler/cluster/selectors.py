@@ -110,9 +110,11 @@ class PodSelector(Struct, frozen=True, cache_hash=True):
     namespace_labels: Selector | None = None
     """Adds the namespaces that it matches."""
 
+    def covers(self, namespace: str, known_namespaces: Mapping[str, Labels]) -> bool:
+        return namespace in self.namespaces or matches(self.namespace_labels, known_namespaces.get(namespace, {}))
+
     def selects(self, namespace: str, labels: Labels, known_namespaces: Mapping[str, Labels]) -> bool:
-        inside = namespace in self.namespaces or matches(self.namespace_labels, known_namespaces.get(namespace, {}))
-        return inside and matches(self.labels, labels)
+        return self.covers(namespace, known_namespaces) and matches(self.labels, labels)
 
     @property
     def anchor(self) -> Requirement | None:

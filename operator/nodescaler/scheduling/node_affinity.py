@@ -12,12 +12,7 @@ def labelled(snapshot: Snapshot, selector: Selector) -> Mask:
     """The nodes whose labels match."""
     mask = snapshot.present.copy()
     for requirement in selector:
-        column = snapshot.label(requirement.key)
-        if requirement.operator in ("In", "NotIn"):
-            listed = column.among(requirement.values)
-            mask &= listed if requirement.operator == "In" else ~listed
-        else:
-            mask &= column.where(requirement, requirement.holds)
+        mask &= snapshot.label(requirement.key).meeting(requirement)
         snapshot.work += 3
     return mask
 

@@ -128,6 +128,5 @@ def why_not(snapshot: Snapshot, pod: Pod, row: int) -> str:
 def reserve(snapshot: Snapshot, pod: Pod, row: int) -> None:
     """Keeps, for each delayed claim of a pod that was just placed, what it takes on that node."""
     for claim, volumes, chosen in list(_matches(snapshot, snapshot.mounts.claims(pod))):
-        if not claim.selected_node and claim.key not in snapshot.mounts.promises:
-            volume = volumes[chosen[row]] if chosen[row] < len(volumes) else None
-            snapshot.mounts.promise(claim, Promise(snapshot.nodes[row].name, volume))
+        volume = volumes[chosen[row]] if chosen[row] < len(volumes) else None
+        snapshot.mounts.promise(pod, claim, Promise(claim.selected_node or snapshot.nodes[row].name, volume))
