@@ -1,0 +1,12 @@
+import pytest
+
+from tests.histories.world import World
+
+
+@pytest.fixture
+def world():
+    """A failed test shows all that happened in it."""
+    made = World()
+    yield made
+    print(made.story())
+    made.close()

@@ -1,0 +1,180 @@
+"""The scheduler, kubelets and controllers. They share no code with the operator's simulation of them."""
+
+from collections import defaultdict
+from datetime import datetime
+from functools import cache
+from itertools import count
+
+from nodescaler.api.base import timestamp
+from tests.histories.world.api_server import is_ready, is_terminating
+
+_REACTION_SECONDS = 0.02
+_WATCHED = ("pods", "nodes", "replicasets", "daemonsets", "poddisruptionbudgets")
+_UNITS = {"m": 1, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_SCHEDULED = {"type": "PodScheduled", "status": "True"}
+_REFUSED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0 nodes are available"}
+
+
+@cache
+def thousandths(quantity):
+    number = quantity.rstrip("mMGi")
+    return round(float(number) * _UNITS.get(quantity[len(number) :], 1000))
+
+
+def name_of(body):
+    return body["metadata"]["name"]
+
+
+def node_of(pod):
+    return pod["spec"].get("nodeName")
+
+
+def owner_of(pod):
+    return next(iter(pod["metadata"].get("ownerReferences", ())), {})
+
+
+def is_daemon(pod):
+    return owner_of(pod).get("kind") == "DaemonSet"
+
+
+def taints_of(node):
+    return node["spec"].get("taints") or []
+
+
+def _requests(pod):
+    return pod["spec"]["containers"][0]["resources"]["requests"]
+
+
+def _untolerated(pod, node, *effects):
+    keys = [toleration.get("key") for toleration in pod["spec"].get("tolerations", ())]
+    taints = taints_of(node) + [_CORDON] * node["spec"].get("unschedulable", False)
+    return None not in keys and any(taint["effect"] in effects and taint["key"] not in keys for taint in taints)
+
+
+def _repels(pod, other):
+    """Anti-affinity is by host."""
+    terms = pod["spec"].get("affinity", {}).get("podAntiAffinity", {})
+    return any(
+        term["labelSelector"]["matchLabels"].items() <= other["metadata"]["labels"].items()
+        for term in terms.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+    )
+
+
+def _left(node, pods, resource):
+    taken = sum(thousandths(_requests(pod).get(resource, "0")) for pod in pods)
+    return thousandths(node["status"]["allocatable"].get(resource, "0")) - taken
+
+
+def fits(pod, node, residents):
+    return (
+        all(_left(node, residents, resource) >= thousandths(size) for resource, size in _requests(pod).items())
+        and pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items()
+        and not _untolerated(pod, node, "NoSchedule", "NoExecute")
+        and not any(_repels(pod, other) or _repels(other, pod) for other in residents)
+    )
+
+
+class Kubernetes:
+    def __init__(self, api, loop):
+        self._api, self._loop = api, loop
+        self._pods, self._nodes = api.objects["pods"], api.objects["nodes"]
+        self._serials = count(1)
+        self._is_due = False
+        self._stopping = set()
+        self._room = ()
+        api.on_change = self._notice
+
+    def pods_on(self, node):
+        return [pod for pod in self._pods.values() if node_of(pod) == node]
+
+    def _notice(self, plural):
+        if plural in _WATCHED and not self._is_due:
+            self._is_due = True
+            self._loop.call_later(_REACTION_SECONDS, self._react)
+
+    def _react(self):
+        self._run_kubelets()
+        self._is_due = False  # what the others change is for the kubelets' next round
+        self._keep_daemons()
+        self._keep_replicas()
+        self._schedule()
+        for name, budget in list(self._api.objects["poddisruptionbudgets"].items()):
+            self._api.merge("poddisruptionbudgets", name, {"status": self._api.budget_status(budget)})
+
+    def _run_kubelets(self):
+        """Also collects the pods of deleted nodes, and marks those of unready ones."""
+        up = {name: is_ready(node) for name, node in self._nodes.items()}
+        for name, pod in list(self._pods.items()):
+            if not (node := node_of(pod)):
+                continue
+            if node not in up:
+                self._api.remove("pods", name)
+            elif is_terminating(pod):
+                if up[node] and name not in self._stopping:
+                    self._stopping.add(name)
+                    deadline = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]).timestamp()
+                    self._loop.call_later(deadline - self._loop.now(), self._api.remove, "pods", name)
+            elif is_ready(pod) != up[node]:
+                conditions = [_SCHEDULED, {"type": "Ready", "status": str(up[node])}]
+                started = pod["status"].get("startTime", timestamp(self._loop.now()))
+                status = {"phase": "Running", "conditions": conditions, "startTime": started}
+                self._api.merge("pods", name, {"status": status})
+
+    def _create(self, owner, **spec):
+        template, meta = owner["spec"]["template"], owner["metadata"]
+        reference = {"apiVersion": "apps/v1", "kind": owner["kind"], "name": meta["name"], "uid": meta["uid"]}
+        identity = {"name": f"{meta['name']}-{next(self._serials)}", "namespace": "default"}
+        metadata = template["metadata"] | identity | {"ownerReferences": [reference | {"controller": True}]}
+        self._api.put("pods", {"metadata": metadata, "spec": template["spec"] | spec, "status": {"phase": "Pending"}})
+
+    def _keep_daemons(self):
+        for name, daemons in self._api.objects["daemonsets"].items():
+            served = {node_of(pod) for pod in self._pods.values() if owner_of(pod).get("name") == name}
+            for node in self._nodes:
+                if node not in served and not _untolerated(
+                    daemons["spec"]["template"], self._nodes[node], "NoSchedule"
+                ):
+                    self._create(daemons, nodeName=node)
+
+    def _keep_replicas(self):
+        owned = defaultdict(list)
+        for pod in self._pods.values():
+            if not is_terminating(pod):
+                owned[owner_of(pod).get("uid")].append(pod)
+        for name, replicas in list(self._api.objects["replicasets"].items()):
+            pods, wanted = owned[replicas["metadata"]["uid"]], replicas["spec"]["replicas"]
+            for _ in range(wanted - len(pods)):
+                self._create(replicas)
+            for pod in sorted(pods, key=lambda pod: not is_ready(pod))[wanted:]:
+                self._api.terminate(name_of(pod))
+            if replicas.get("status") != {"replicas": wanted}:
+                self._api.merge("replicasets", name, {"status": {"replicas": wanted}})
+
+    def _schedule(self):
+        """A refused pod is tried again once nodes or their pods have changed. A failed try clears its nomination."""
+        claims = defaultdict(list)
+        for pod in self._pods.values():
+            claims[node_of(pod) or pod["status"].get("nominatedNodeName")].append(pod)
+        room = [
+            (node["spec"], node["status"], [name_of(p) for p in claims[name]]) for name, node in self._nodes.items()
+        ]
+        has_changed, self._room = room != self._room, room
+        for pod in [pod for pod in self._pods.values() if not node_of(pod)]:
+            if has_changed or "conditions" not in pod["status"]:
+                self._place(pod, claims)
+
+    def _place(self, pod, claims):
+        nominated = pod["status"].get("nominatedNodeName")
+        claims[nominated].remove(pod)
+
+        def score(name):
+            node = self._nodes[name]
+            return name == nominated, not _untolerated(pod, node, "PreferNoSchedule"), _left(node, claims[name], "cpu")
+
+        feasible = [name for name, node in self._nodes.items() if fits(pod, node, claims[name])]
+        chosen = max(feasible, key=score, default=None)
+        claims[chosen].append(pod)
+        status = {"conditions": [_SCHEDULED if chosen else _REFUSED], "nominatedNodeName": None}
+        patch = {"metadata": {"managedFields": None}, "spec": {"nodeName": chosen}, "status": status}
+        self._api.merge("pods", name_of(pod), patch)

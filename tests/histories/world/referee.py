@@ -1,0 +1,233 @@
+"""Judges each of the operator's writes against the truth, at the instant that it lands."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import ceil, inf
+
+from msgspec import json
+
+from nodescaler.api.base import PAUSED
+from tests.histories.world.api_server import is_ready, is_terminating
+from tests.histories.world.kubernetes import is_daemon, name_of, node_of, owner_of, taints_of
+from tests.histories.world.replica import SETTINGS
+
+HARD_TAINT, SOFT_TAINT = "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"
+EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
+MARK = "nodescaler.dev/disruption"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_IN_FLIGHT_SECONDS = 0.1
+
+
+class Broken(AssertionError):
+    """A promise was not kept. The message starts with its name."""
+
+
+def annotations_of(body):
+    return body["metadata"].get("annotations") or {}
+
+
+def is_protected(pod):
+    annotations = annotations_of(pod)
+    return annotations.get(SAFE_TO_EVICT) == "false" or DO_NOT_DISRUPT in annotations or not owner_of(pod)
+
+
+def marks_on(node):
+    """What only we put on a node, or we among others."""
+    keys = [*(taint["key"] for taint in taints_of(node)), *node["metadata"]["labels"], *annotations_of(node)]
+    ours = {key for key in keys if key in (HARD_TAINT, SOFT_TAINT, EXCLUDED) or key.startswith("nodescaler.dev/")}
+    return ours | ({"cordon"} if node["spec"].get("unschedulable") else set())
+
+
+def _all_but_marks(node):
+    meta, marks = node["metadata"], marks_on(node)
+    named = [{k: v for k, v in part.items() if k not in marks} for part in (meta["labels"], annotations_of(node))]
+    return named, [each for each in taints_of(node) if each["key"] not in marks], node["status"]
+
+
+def _is_empty(node):
+    return json.decode(annotations_of(node).get(MARK, "{}")).get("reason") == "Empty"
+
+
+@dataclass
+class Wishes:
+    """What users asked for, until they changed it."""
+
+    groups: dict
+    policy: dict | None
+    until: float = inf
+
+    def allow(self, group, disruptive):
+        if group not in self.groups or not self.policy or self.policy["spec"].get("mode") == "DryRun":
+            return False
+        pauses = {annotations_of(each).get(PAUSED) for each in (self.groups[group], self.policy)}
+        return "all" not in pauses and not (disruptive and "disruption" in pauses)
+
+    def of(self, group, field, default):
+        return self.groups[group]["spec"].get(field, default) if group in self.groups else default
+
+    def policy_says(self, section):
+        return self.policy["spec"].get(section, {}) if self.policy else {}
+
+
+class Referee:
+    def __init__(self, world):
+        self.counts = Counter()
+        self.journal = []
+        """All that happened, as (seconds, kind, words)."""
+        self.broken = []
+        self.acted_at = 0.0
+        self.awaited = None
+        self.foreign = set()
+        """The marks that others have set, as (node, mark)."""
+        self._world, self._api, self._clock = world, world.api, world.loop.time
+        self._wishes = [Wishes({}, None)]
+        self._sent = set()
+
+    def note(self, kind, words):
+        self.counts[kind] += 1
+        self.journal.append((self._clock(), kind, words))
+        if kind == self.awaited:
+            self._world.loop.stop()
+
+    def _act(self, kind, words):
+        self.acted_at = self._clock()
+        self.note(kind, words)
+
+    def _demand(self, holds, promise, words):
+        if not holds:
+            self.broken.append(f"{promise}: {words}")
+            self.note("BROKEN", self.broken[-1])
+
+    def wishes_changed(self):
+        """The old ones excuse a write for as long as the news of the change cannot have reached the operator."""
+        self._wishes[-1].until = self._world.loop.now()
+        objects = self._api.objects
+        self._wishes.append(Wishes(dict(objects["nodegroups"]), objects["autoscalerpolicies"].get("default")))
+
+    def _wished(self, holds):
+        cutoff = self._world.loop.now() - _IN_FLIGHT_SECONDS
+        is_deaf = self._world.deaf_until > cutoff or any(self._api.lags_until(each) > cutoff for each in SETTINGS)
+        return any(holds(wishes) for wishes in self._wishes if is_deaf or wishes.until > cutoff)
+
+    def _demand_leave(self, pool, disruptive, words):
+        self._demand(pool and self._wished(lambda wishes: wishes.allow(pool.name, disruptive)), "not ours", words)
+
+    # The cloud
+
+    def calls(self, pool, words):
+        self._act("cloud writes", f"{pool.name} {words}" + (f" ({pool.writes})" if pool.writes else ""))
+
+    def grows(self, pool, current, target):
+        words = f"{pool.name} grows from {current} to {target}"
+        self._act("orders", words)
+        self._demand_leave(pool, False, words)
+        if group := self._api.objects["nodegroups"].get(pool.name):
+            order = group.get("status", {}).get("order", {})
+            is_new = (order.get("from"), order.get("to")) == (current, target) and order["id"] not in self._sent
+            self._demand(is_new and not pool.in_flight, "order twice", f"{words}, with the saved order {order}")
+            self._sent.add(order.get("id"))
+        self._demand(target > current, "minimum", words)
+        self._demand(self._wished(lambda wishes: target <= wishes.of(pool.name, "maxSize", inf)), "maximum", words)
+        more, others = target - current, self._world.unmanaged
+        self._demand(self._wished(lambda wishes: self.within_limits(wishes, pool, more, others)), "limit", words)
+
+    def within_limits(self, wishes, pool, more, others, markup=0.0):
+        """Whatever the targets call for counts, since the cloud may yet deliver it. `others` cost `markup` each."""
+        pools, limits = self._world.cloud.pools, wishes.policy_says("limits")
+        sizes = {name: pools[name].target - len(pools[name].having("failed")) for name in wishes.groups}
+        sizes[pool.name] = sizes.get(pool.name, 0) + more
+        cpus = [pools[name].template["allocatable"]["cpu"] for name, size in sizes.items() for _ in range(size)]
+        cpus += [node["status"]["capacity"]["cpu"] for node in others]
+        bill = sum(size * wishes.of(name, "pricePerHour", 0) for name, size in sizes.items()) + markup * len(others)
+        return (
+            len(cpus) <= limits.get("nodes", inf)
+            and sum(map(int, cpus)) <= limits.get("resources", {}).get("cpu", inf)
+            and round(bill, 6) <= limits.get("pricePerHour", inf)
+        )
+
+    def cancels(self, pool):
+        self._act("cancels", pool.name)
+        self._demand_leave(pool, True, f"{pool.name} has its target lowered")
+
+    def deletes(self, pool, vms):
+        nodes = [node for vm in vms if (node := self._api.objects["nodes"].get(vm.node))]
+        for vm in vms:
+            self._act("deletions" if vm.node else "repairs", f"machine {vm.id} is deleted")
+            self._demand_leave(pool, True, f"machine {vm.id} is deleted")
+        for node in nodes:
+            for pod in self._world.kubernetes.pods_on(name_of(node)):
+                # No kubelet confirms the end of a pod on a node that is down.
+                is_gone = is_daemon(pod) or (is_terminating(pod) and not is_ready(node))
+                self._demand(is_gone, "pod killed", f"{name_of(node)} is deleted under {name_of(pod)}")
+        left = pool.target - len(vms)
+        is_enough = not nodes or self._wished(lambda wishes: left >= wishes.of(pool.name, "minSize", 0))
+        self._demand(is_enough, "minimum", f"{pool.name} is left with {left}")
+
+    # The API server
+
+    def posts(self, event):
+        self.counts["events"] += 1
+        self._demand(self._wished(lambda wishes: wishes.policy_says("mode") != "DryRun"), "not ours", event["message"])
+
+    def writes(self, call, old, new):
+        if call.subresource == "status" and call.plural in (*SETTINGS, "autoscalerstatuses"):
+            self.counts["status writes"] += 1
+        elif call.subresource == "eviction":
+            if new != old:
+                self._evicts(old)
+        elif call.plural == "pods" and call.subresource == "status":
+            self._nominates(old, new)
+        elif call.plural == "nodes" and call.method == "DELETE":
+            self._deletes_node(old)
+        elif call.plural == "nodes":
+            self._marks(old, new)
+        else:
+            self._demand(False, "pod killed" if call[:2] == ("DELETE", "pods") else "not ours", " ".join(call))
+
+    def _evicts(self, pod):
+        words = f"{name_of(pod)} is evicted from {node_of(pod)}"
+        self._act("evictions", words)
+        self._demand(not is_protected(pod), "protected pod", words)
+        self._demand_leave(self._world.cloud.find(node_of(pod))[0] or self._pool_of_ghost(node_of(pod)), True, words)
+
+    def _pool_of_ghost(self, node):
+        return self._world.cloud.pools.get(node.rpartition("-")[0])
+
+    def _nominates(self, old, new):
+        was, now = (pod["status"].get("nominatedNodeName") for pod in (old, new))
+        words = f"{name_of(old)} is nominated to {now}, from {was}"
+        self._act("nominations", words)
+        is_ours = any("nodescaler" in entry["manager"] for entry in old["metadata"].get("managedFields", ()))
+        self._demand(not node_of(old) and (not was or is_ours), "not ours", words)
+
+    def _deletes_node(self, node):
+        self._act("ghosts", f"the Node {name_of(node)} is deleted")
+        _, vm = self._world.cloud.find(name_of(node))
+        self._demand(not vm or vm.state == "deleting", "pod killed", f"the Node of the live {name_of(node)} is deleted")
+        self._demand_leave(self._pool_of_ghost(name_of(node)), True, f"the Node {name_of(node)} is deleted")
+
+    def _marks(self, old, new):
+        name, before, after = name_of(old), marks_on(old), marks_on(new)
+        mark = annotations_of(new).get(MARK, "")
+        words = f"{name} gains {sorted(after - before)}, loses {sorted(before - after)} {mark}"
+        self._act("marks", words)
+        is_tidy = _all_but_marks(old) == _all_but_marks(new)
+        self._demand(is_tidy and not any((name, each) in self.foreign for each in before - after), "not ours", words)
+        if after - before:
+            self._demand_leave(self._pool_of_ghost(name), HARD_TAINT in after - before, words)
+        if '"Replacing"' in mark and '"Replacing"' not in annotations_of(old).get(MARK, ""):
+            self.note("replacements", name)
+        if HARD_TAINT in before - after:
+            self.note("undone drains", name)
+        if HARD_TAINT in after - before:
+            self.note("empty removals" if _is_empty(new) else "drains", name)
+            self._demand(self._wished(lambda wishes: self._within_budget(wishes, _is_empty(new))), "budget", words)
+
+    def _within_budget(self, wishes, is_empty):
+        nodes, pools = self._api.objects["nodes"], self._world.cloud.pools
+        live = [nodes[vm.node] for name in wishes.groups for vm in pools[name].alive if vm.node in nodes]
+        going = [node for node in live if HARD_TAINT in marks_on(node) and _is_empty(node) == is_empty]
+        setting, default = ("maxEmpty", "50%") if is_empty else ("maxDrains", "10%")
+        share = str(wishes.policy_says("scaleDown").get(setting, default))
+        return len(going) <= (ceil(len(nodes) * int(share[:-1]) / 100) if "%" in share else int(share))
