@@ -69,6 +69,9 @@ args:
   {{- end }}
   {{- if $values.clusterAPI.workloadKubeconfigSecret }}
   - --kubeconfig=/etc/workload/value
+  {{- if ne (first .args) "crds" }}
+  - --in-management-cluster
+  {{- end }}
   {{- end }}
 env:
   - name: POD_NAME

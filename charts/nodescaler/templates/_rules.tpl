@@ -10,6 +10,7 @@
   resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
   verbs: [list, watch]
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [list, watch]}
 - {apiGroups: [nodescaler.dev], resources: [autoscalerpolicies], verbs: [get, list, watch]}
 # Discovery keeps NodeGroups of its own.
 - {apiGroups: [nodescaler.dev], resources: [nodegroups], verbs: [get, list, watch, create, update, patch, delete]}
@@ -21,7 +22,7 @@
 - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if .Values.allowSimulated }}
 # Pretend machines need what a kubelet may do.
 - {apiGroups: [""], resources: [nodes], verbs: [create]}
@@ -45,12 +46,8 @@
 {{- end }}
 {{- end }}
 
-{{- define "nodescaler.rules.cluster-autoscaler" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get, list, watch]}
-{{- if and .Values.rbac.statusConfigMap (not .Values.dryRun) }}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, patch, delete]}
-- {apiGroups: [""], resources: [configmaps], verbs: [create]}
-{{- end }}
+{{- define "nodescaler.rules.status" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, create, patch, delete]}
 {{- end }}
 
 {{- define "nodescaler.rules.heartbeats" }}

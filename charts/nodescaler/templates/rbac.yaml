@@ -14,7 +14,9 @@ metadata:
 {{- include "nodescaler.grant" (merge (dict "name" $name "namespace" .Release.Namespace "rules" "nodescaler.rules.namespace") $to) }}
 {{- if not $remote }}
 {{- include "nodescaler.grant" (merge (dict "name" $name "rules" "nodescaler.rules.cluster") $to) }}
-{{- include "nodescaler.grant" (merge (dict "name" (print $name "-cluster-autoscaler") "namespace" "kube-system" "rules" "nodescaler.rules.cluster-autoscaler") $to) }}
+{{- if and .Values.rbac.statusConfigMap (not .Values.dryRun) }}
+{{- include "nodescaler.grant" (merge (dict "name" (print $name "-status") "namespace" "kube-system" "rules" "nodescaler.rules.status") $to) }}
+{{- end }}
 {{- if and .Values.allowSimulated (not .Values.dryRun) }}
 {{- include "nodescaler.grant" (merge (dict "name" (print $name "-heartbeats") "namespace" "kube-node-lease" "rules" "nodescaler.rules.heartbeats") $to) }}
 {{- end }}
