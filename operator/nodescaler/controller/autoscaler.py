@@ -12,7 +12,7 @@ from nodescaler.controller.discovery import sync_discovered
 from nodescaler.controller.fleet import Fleet
 from nodescaler.controller.gate import Gate
 from nodescaler.controller.link import Wiring
-from nodescaler.controller.pacing import Pacing
+from nodescaler.controller.pacing import Haste, Pacing
 from nodescaler.controller.reconciler import Reconciler
 from nodescaler.controller.stopwatch import Stopwatch
 from nodescaler.kube.client import Client
@@ -90,16 +90,16 @@ class Autoscaler:
         self._stopwatch.record(action)
         self._reporter.record(action)
         if action.outcome != "Done":
-            self._pacing.stir(is_busy=True)
+            self._pacing.stir(Haste.BUSY)
 
     def _on_change(self) -> None:
-        self._pacing.stir(is_busy=True)
+        self._pacing.stir(Haste.BUSY)
         if self._policies != self.applied.settings.policies:
             self._policies = self.applied.settings.policies
             self._policies_changed.set()
 
     def _notice(self, kind: Kind, old: Any, new: Any) -> None:
-        self._pacing.stir(is_busy=bool(self._mirror.cluster.pending))
+        self._pacing.stir(Haste.BUSY if self._mirror.cluster.pending else Haste.IDLE)
         if kind is NODES and old is None and self._mirror.complete:
             self.fleet.identify(new)
 
@@ -109,7 +109,7 @@ class Autoscaler:
             settings = self.applied.settings
             found = await sync_discovered(self._client, self._providers, settings.policies, settings.groups)
             self._reconciler.discovery_problems = found
-            self._pacing.stir(is_busy=False)
+            self._pacing.stir(Haste.IDLE)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_DISCOVERY_SECONDS):
                     await self._policies_changed.wait()

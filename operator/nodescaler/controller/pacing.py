@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 from nodescaler.cluster.kinds import NODES, PODS, Kind
@@ -13,10 +14,16 @@ _STREAM_GAP = 0.8  # pods that come closer together than this are one burst
 _LEAST_QUIET = 0.1
 _LONE_PATIENCE = 0.3
 _LONGEST_STREAM, _LONGEST_BURST = 5.0, 12.0
-_HINT_SECONDS = 3.0
+_HINT_SECONDS = 3.0  # for a lone pod; in a burst the scheduler is behind, and a hint holds for longer
 _GLANCE = 0.005
-_BUSY_GAP, _IDLE_GAP = 0.3, 1.0
-_BUSY_REST, _IDLE_REST = 8, 100  # times what a pass took
+
+
+class Haste(Enum):
+    """The least rest after a pass: in seconds, and in multiples of what that pass took."""
+
+    IDLE = (1.0, 100)
+    BUSY = (0.3, 12)
+    LANDING = (0.02, 5)
 
 
 class Pacing:
@@ -24,7 +31,7 @@ class Pacing:
         self._now, self._schedulers = now, schedulers
         self._woken = asyncio.Event()
         self._due: float | None = 0.0
-        self._rested = {True: 0.0, False: 0.0}
+        self._passed_at = self._pass_seconds = 0.0
         self._arrivals = 0
         self._first_arrival = self._last_arrival = float("-inf")
         self._quiet = 0.0
@@ -36,17 +43,15 @@ class Pacing:
             self._due = at
             self._woken.set()
 
-    def stir(self, is_busy: bool) -> None:
-        """Something has changed. While pods wait, it is looked at sooner."""
-        self.wake(self._rested[is_busy])
+    def stir(self, haste: Haste) -> None:
+        """Something has changed that is no reason to hurry."""
+        gap, rest = haste.value
+        self.wake(self._passed_at + max(gap, rest * self._pass_seconds))
 
     def passed(self, seconds: float) -> None:
-        now = self._now()
-        self._rested = {
-            True: now + max(_BUSY_GAP, _BUSY_REST * seconds),
-            False: now + max(_IDLE_GAP, _IDLE_REST * seconds),
-        }
-        self._hints = {key: since for key, since in self._hints.items() if now < since + _HINT_SECONDS}
+        now = self._passed_at = self._now()
+        self._pass_seconds = seconds
+        self._hints = {key: since for key, since in self._hints.items() if now < since + _LONGEST_BURST}
 
     def notice(self, kind: Kind, old: Any, new: Any) -> None:
         if kind is PODS:
@@ -55,7 +60,7 @@ class Pacing:
             controller: Controller = new or old
             self._hint(controller.uid, bool(new and new.missing))
         elif kind is NODES and old is None:
-            self.stir(is_busy=True)
+            self.stir(Haste.BUSY)
 
     def _notice_pod(self, old: Pod | None, new: Pod | None) -> None:
         was = old.waiting.verdict if old and old.waiting else None
@@ -79,10 +84,10 @@ class Pacing:
 
     def _more_may_come(self) -> bool:
         now = self._now()
-        is_hinted = now < next(reversed(self._hints.values()), float("-inf")) + _HINT_SECONDS
-        patience = (_STREAM_GAP if self._arrivals > 1 else _LONE_PATIENCE) if is_hinted else 0.0
+        holds, patience = (_LONGEST_BURST, _STREAM_GAP) if self._arrivals > 1 else (_HINT_SECONDS, _LONE_PATIENCE)
+        is_hinted = now < next(reversed(self._hints.values()), float("-inf")) + holds
         longest = _LONGEST_BURST if is_hinted else _LONGEST_STREAM
-        return now < min(self._last_arrival + max(self._quiet, patience), self._first_arrival + longest)
+        return now < min(self._last_arrival + max(self._quiet, patience * is_hinted), self._first_arrival + longest)
 
     async def until_due(self) -> None:
         await asyncio.sleep(0)  # the last pass's orders are under way before the next is planned

@@ -9,7 +9,7 @@ from nodescaler.controller.applied import Applied
 from nodescaler.controller.context import Context
 from nodescaler.controller.disruptions import Disruptions
 from nodescaler.controller.gate import OUTDATED
-from nodescaler.controller.pacing import Pacing
+from nodescaler.controller.pacing import Haste, Pacing
 from nodescaler.controller.repairs import Repairs
 from nodescaler.controller.steering import Steering
 from nodescaler.planning.health import assess_health
@@ -32,7 +32,7 @@ class Reconciler:
         self._context, self._applied, self._pacing = context, applied, pacing
         self._reporter, self._metrics = reporter, metrics
         self._seating = Seating()
-        self._repairs, self._steering = Repairs(context), Steering(context)
+        self._repairs, self._steering = Repairs(context), Steering(context, lambda: pacing.stir(Haste.LANDING))
         self._disruptions = Disruptions(context, self._forecast)
         self._tasks = asyncio.TaskGroup()
         self.discovery_problems: dict[str, str] = {}
@@ -93,7 +93,7 @@ class Reconciler:
             result = Result.ERROR if all(answers) else Result.SUCCESSFUL
             self._reporter.publish(replace(report, scale_up=replace(report.scale_up, result=result, failed=failed)))
         if any(answers):
-            self._pacing.stir(is_busy=True)
+            self._pacing.stir(Haste.BUSY)
 
     def _forecast(self) -> tuple[Situation, Health, Snapshot]:
         """The cluster as it will be once the pending pods have their nodes."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from nodescaler.cluster.kinds import PODS, Kind
@@ -11,9 +11,11 @@ from nodescaler.controller.context import Context
 from nodescaler.kube.client import PATCH_TYPES, ApiError, Client
 from nodescaler.planning.results import Seat
 
-MOST_NOMINATIONS = 12
+MOST_NOMINATIONS = 24
 """For one pod. The scheduler clears the field whenever it fails to place the pod."""
 _WRITERS = 8
+# A cleared nomination makes the scheduler try every pod again, which clears theirs. A short pause ends that echo.
+_ECHO_SECONDS = 0.1
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PAUSE_AFTER_ERROR = 1.0
 
@@ -32,12 +34,13 @@ async def nominate(client: Client, pod: Pod, node: str | None) -> None:
 
 
 class Steering:
-    def __init__(self, context: Context) -> None:
-        self._context, self._pending = context, context.mirror.cluster.pending
+    def __init__(self, context: Context, on_stray: Callable[[], None]) -> None:
+        self._context, self._pending, self._on_stray = context, context.mirror.cluster.pending, on_stray
         self._seats: dict[str, tuple[int, Seat]] = {}
         self._queue: asyncio.PriorityQueue[tuple[int, str]] = asyncio.PriorityQueue()
         self._queued: set[str] = set()
         self._written: dict[str, str] = {}
+        self._written_at: dict[str, float] = {}
         self._nominations: Counter[str] = Counter()
         context.mirror.cluster.listeners.append(self._notice)
 
@@ -51,8 +54,10 @@ class Steering:
         if kind is not PODS:
             return
         if old and old.waiting and not (new and new.waiting and new.uid == old.uid):
-            self._written.pop(old.uid, None)
-            self._nominations.pop(old.uid, None)
+            for table in (self._written, self._written_at, self._nominations):
+                table.pop(old.uid, None)
+            if new and old.uid in self._seats and new.node != self._seats[old.uid][1].node:
+                self._on_stray()
         elif new and new.waiting:
             self._consider(new)
 
@@ -61,14 +66,20 @@ class Steering:
         waiting, seat = pod.waiting, self._seats[pod.uid][1] if pod.uid in self._seats else None
         if waiting is None or self._written.get(pod.uid) == waiting.version:
             return None
-        if waiting.nominated:
-            return "" if waiting.steered and (seat is None or seat.node != waiting.nominated) else None
-        return seat.node if seat and self._nominations[pod.uid] < MOST_NOMINATIONS else None
+        if waiting.nominated and (not waiting.steered or (seat and seat.node == waiting.nominated)):
+            return None
+        if seat and self._nominations[pod.uid] < MOST_NOMINATIONS:
+            return seat.node
+        return "" if waiting.nominated else None
 
     def _consider(self, pod: Pod) -> None:
         if (change := self._change_for(pod)) is not None and pod.key not in self._queued:
             self._queued.add(pod.key)
-            self._queue.put_nowait((self._seats[pod.uid][0] if change else -1, pod.key))
+            entry = (self._seats[pod.uid][0] if change else -1, pod.key)
+            if self._context.now() < self._written_at.get(pod.uid, 0.0) + _ECHO_SECONDS:
+                asyncio.get_running_loop().call_later(_ECHO_SECONDS, self._queue.put_nowait, entry)
+            else:
+                self._queue.put_nowait(entry)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as writers:
@@ -84,7 +95,7 @@ class Steering:
                 continue
             if change and self._context.gate.why_closed(self._seats[pod.uid][1].group):
                 continue
-            self._written[pod.uid] = pod.waiting.version
+            self._written[pod.uid], self._written_at[pod.uid] = pod.waiting.version, self._context.now()
             self._nominations[pod.uid] += bool(change)
             try:
                 await nominate(self._context.client, pod, change or None)

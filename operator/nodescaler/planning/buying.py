@@ -42,13 +42,17 @@ def buy(
     allowance: Allowance,
     effort: float = 1.0,
     doubted: frozenset[str] = frozenset(),
+    margin: float = 0.0,
 ) -> Purchase:
-    """Adds the nodes to the snapshot with the pods on them, and takes them from the allowance."""
+    """Adds the nodes to the snapshot with the pods on them, and takes them from the allowance.
+
+    `doubted` groups are tried last. `margin` is the share of cpu and memory that the mix leaves free on each node.
+    """
     kinds = by_kind(snapshot, pods)
     groups = [group for group in groups if group.template and allowance.room_for(group)]
     if not kinds or not groups:
         return Purchase(left=[pod for kind in kinds for pod in kind])
-    market = _Market(snapshot, groups, allowance, effort)
+    market = _Market(snapshot, groups, allowance, effort, margin)
     for tier, is_last_resort in _tiers(groups, doubted):
         kinds = market.serve(kinds, tier, is_last_resort)
     return market.close(kinds)
@@ -65,8 +69,11 @@ def _tiers(groups: Sequence[Group], doubted: frozenset[str]) -> Iterator[tuple[M
 
 
 class _Market:
-    def __init__(self, snapshot: Snapshot, groups: Sequence[Group], allowance: Allowance, effort: float) -> None:
+    def __init__(
+        self, snapshot: Snapshot, groups: Sequence[Group], allowance: Allowance, effort: float, margin: float
+    ) -> None:
         self.snapshot, self.groups, self.allowance, self.effort = snapshot, groups, allowance, effort
+        self.margin = margin
         self.options = add_options(snapshot, groups)
         self.bought: dict[int, Group] = {}
         self.placed: Placed = {}
@@ -105,7 +112,7 @@ class _Market:
             lots.add(kind, mask & affordable)
         if not lots.all:
             return
-        problem = as_problem(snapshot, lots.all, self.groups, self.options, self.allowance)
+        problem = as_problem(snapshot, lots.all, self.groups, self.options, self.allowance, self.margin)
         bins = balanced(solve(problem, self.effort), problem, self.groups, self.allowance)
         groups = [self.groups[each.group] for each in bins]
         rows = add_nodes(snapshot, {self._name(group): group for group in groups})

@@ -74,19 +74,21 @@ class Draft:
         self.seats |= {pod: self.snapshot.nodes[row].name for pod, row in placed.items()}
         return left
 
-    def buy(self, pods: list[Pod], trigger: Trigger, groups: Sequence[Group] | None = None) -> list[Pod]:
+    def buy(
+        self, pods: list[Pod], trigger: Trigger, groups: Sequence[Group] | None = None, margin: float = 0.0
+    ) -> list[Pod]:
         """Groups that are only planned for, as in DryRun, get what the others cannot serve."""
         offered = [group for group in groups or self.situation.groups.values() if group.name not in self.closed]
         for is_held in (False, True):
             if pods and (these := [group for group in offered if (group.held is not None) == is_held]):
-                pods = self._buy_by_priority(pods, trigger, these)
+                pods = self._buy_by_priority(pods, trigger, these, margin)
         return pods
 
-    def _buy_by_priority(self, pods: list[Pod], trigger: Trigger, groups: list[Group]) -> list[Pod]:
+    def _buy_by_priority(self, pods: list[Pod], trigger: Trigger, groups: list[Group], margin: float) -> list[Pod]:
         """One mix for all pods is the cheapest. Only where a limit binds do pods of higher priority choose first."""
         classes, unlikely = by_priority(pods), doubted(self.situation.groups.values(), self.situation.now)
         before = (self.snapshot.fork(), self.allowance.copy()) if len(classes) > 1 else None
-        purchase = buy(self.snapshot, pods, groups, self.allowance, doubted=unlikely)
+        purchase = buy(self.snapshot, pods, groups, self.allowance, doubted=unlikely, margin=margin)
         outranked = any(pod.shape.priority > classes[-1][0].shape.priority for pod in purchase.left)
         if not (before and outranked and purchase.nodes and any(not self.allowance.room_for(g) for g in groups)):
             self._note(purchase, trigger)

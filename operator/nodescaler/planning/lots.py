@@ -119,10 +119,19 @@ class Lots:
 
 
 def as_problem(
-    snapshot: Snapshot, lots: Sequence[Lot], groups: Sequence[Group], options: list[int], allowance: Allowance
+    snapshot: Snapshot,
+    lots: Sequence[Lot],
+    groups: Sequence[Group],
+    options: list[int],
+    allowance: Allowance,
+    margin: float = 0.0,
 ) -> Problem:
     needs = [dict(lot.pods[0].shape.requests) for lot in lots]
     room = {name: snapshot.free[name][options].clip(0) for name in sorted({name for need in needs for name in need})}
+    for name in room.keys() & {"cpu", "memory"} if margin else ():
+        # Never so much that a pod would need a larger node.
+        largest = np.max([lot.allowed * need.get(name, 0) for need, lot in zip(needs, lots, strict=True)], axis=0)
+        room[name] = np.maximum(largest, (room[name] * (1 - margin)).astype(np.int64))
     for need, lot in zip(needs, lots, strict=True):
         for driver, count in fit.attachments(snapshot, lot.pods[0]).items():
             need[f"volumes of {driver}"] = count

@@ -25,6 +25,8 @@ _LANDING_QUIET_SECONDS = 0.7
 _LONGEST_LANDING_SECONDS = 10.0
 _SHOW_REFUSAL_SECONDS = 30.0
 _LEFTOVER_SHARE = 0.25
+_FEW_PODS = 20
+_FIRST_MARGIN, _SECOND_MARGIN = 0.02, 0.13
 
 
 def plan_scale_up(situation: Situation, health: Health, seating: Seating | None = None) -> tuple[ScaleUp, Snapshot]:
@@ -40,7 +42,8 @@ def plan_scale_up(situation: Situation, health: Health, seating: Seating | None 
     kinds, hopeless, postponed = _take_turns(draft, keyed_by_kind(draft.snapshot, demand.counted))
     left = draft.seat(list(kinds.values()))
     waiting = _too_early_to_tell(draft, left)
-    left = draft.buy([pod for pod in left if pod not in waiting], "PendingPods")
+    left = [pod for pod in left if pod not in waiting]
+    left = draft.buy(left, "PendingPods", margin=_margin(left, seating))
     refused = _believe_the_scheduler(draft, kinds)
     _replace_interrupted(draft)
     for spare, groups in headroom(situation):
@@ -87,6 +90,18 @@ def _take_turns(draft: Draft, kinds: Kinds) -> tuple[Kinds, list[Stuck], list[Po
     return rest, hopeless, postponed
 
 
+def _margin(pods: list[Pod], seating: Seating) -> float:
+    """The share of each new node to leave free.
+
+    The scheduler takes pods that spread in its own order, so some leave their seats, and the last find no room in their
+    zone. A margin saves those a second wait for a node. It is wider for pods that have waited for one already.
+    """
+    if len(pods) < _FEW_PODS or not any(pod.shape.spread for pod in pods):
+        return 0.0
+    let_down = sum(identity(pod) in seating.displaced or seating.was_ordered_for(pod) for pod in pods)
+    return _SECOND_MARGIN if 2 * let_down > len(pods) else _FIRST_MARGIN
+
+
 def _explained(draft: Draft, kinds: Kinds, left: set[Pod]) -> list[Stuck]:
     if not left:
         return []
@@ -110,7 +125,7 @@ def _too_early_to_tell(draft: Draft, left: list[Pod]) -> dict[Pod, None]:
     # While new nodes fill, the scheduler puts some pods in others' seats. One purchase for all of those is cheaper.
     lost_seat = (p for p in map(identity, left) if p in seating.displaced or seating.seats.get(p) in situation.managed)
     seating.displaced = {pod: seating.displaced.get(pod, now) for pod in lost_seat}
-    is_landing = bool(arriving) or now < seating.landed_at + _LANDING_QUIET_SECONDS
+    is_landing = bool(draft.seats) and (bool(arriving) or now < seating.landed_at + _LANDING_QUIET_SECONDS)
     is_patient = is_landing and now < min(seating.displaced.values(), default=now) + _LONGEST_LANDING_SECONDS
     waiting = [pod for pod in left if is_patient and identity(pod) in seating.displaced]
 

@@ -56,6 +56,9 @@ class Seating:
         parts = {name: copy(part) for name, part in vars(self).items()}
         return Seating(**parts | {"places": {name: places.copy() for name, places in self.places.items()}})
 
+    def was_ordered_for(self, pod: Pod) -> bool:
+        return self.seats.get(identity(pod), "").startswith("ordered:")
+
     def new_place(self, group: Group) -> str:
         self.serial += 1
         name = f"ordered:{group.name}:{self.serial}"

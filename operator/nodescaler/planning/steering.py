@@ -1,7 +1,10 @@
 """Which pending pods to nominate to which new nodes, so that the scheduler keeps to the plan."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from nodescaler.cluster.group import State
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.shape import AffinityTerm, Preferences
 from nodescaler.cluster.snapshot import Snapshot
@@ -15,7 +18,7 @@ from nodescaler.scheduling.pod_topology_spread import tally
 def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot) -> dict[Pod, Seat]:
     """In the plan's order, the largest pods first: they are the ones that a stray pod strands."""
     steered = {}
-    for pod, seat in scale_up.seats.items():
+    for pod, seat in (*_daemon_seats(situation), *scale_up.seats.items()):
         group, member = situation.managed.get(seat.node, (None, None))
         if group is None or member is None or group.held or not group.policy.scale_up.steering:
             continue
@@ -24,6 +27,16 @@ def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot) -> d
         if is_new and (wishes is None or _are_met(after, pod, wishes, after.rows[seat.node])):
             steered[pod] = seat
     return steered
+
+
+def _daemon_seats(situation: Situation) -> Iterator[tuple[Pod, Seat]]:
+    """A DaemonSet's pod queues behind all the others, which would take the room that was left for it."""
+    for pod in situation.pending:
+        terms = pod.shape.placement.node_terms
+        if terms and terms[0].names and pod.is_daemon and pod.deadline is None:
+            name = min(terms[0].names[0].values)
+            if managed := situation.managed.get(name):
+                yield pod, Seat(name, managed[0].name, "starting" if managed[1].state == State.REGISTERED else "ready")
 
 
 def _are_met(after: Snapshot, pod: Pod, wishes: Preferences, row: int) -> bool:
