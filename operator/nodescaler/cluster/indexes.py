@@ -14,55 +14,66 @@ Counts = NDArray[np.int64]
 K = TypeVar("K", bound=Hashable)
 M = TypeVar("M", bound=Hashable)
 _MOST_TABLES = 128
+_MOST_CHANGES = 256
+_NO_MEMBERS: dict[Any, int] = {}
 
 
 class Multimap(Generic[K, M]):
-    """For each key, its members and a number (their row) for each. A fork copies only what it changes."""
+    """For each key, its members and a number (their row) for each.
+
+    Forks share a base that never changes. Each keeps its own changes over it, where an empty entry hides one.
+    """
 
     def __init__(self) -> None:
-        self._entries: dict[K, dict[M, int]] = {}
-        self._unshared: set[K] | None = None  # None: never forked
-        self._is_shared = False
+        self._base: dict[K, dict[M, int]] = {}
+        self._changes: dict[K, dict[M, int]] = {}
+        self._unshared: set[K] = set()
+        self._length = 0
 
     def fork(self) -> Self:
+        if len(self._changes) > _MOST_CHANGES:
+            self._base = self._base | self._changes
+            for key in [key for key, members in self._changes.items() if not members]:
+                del self._base[key]
+            self._changes = {}
+        self._unshared = set()
         twin = type(self)()
-        twin._entries = self._entries
-        twin._unshared, self._unshared = set(), set()
-        twin._is_shared = self._is_shared = True
+        twin._base, twin._changes, twin._length = self._base, self._changes.copy(), self._length
         return twin
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return self._length
 
     def __iter__(self) -> Iterator[K]:
-        return iter(self._entries)
+        return (key for key, members in (self._base | self._changes).items() if members)
 
     def __contains__(self, key: K) -> bool:
-        return key in self._entries
+        return bool(self[key])
 
     def __getitem__(self, key: K) -> Mapping[M, int]:
-        return self._entries.get(key) or {}
+        members = self._changes.get(key)
+        return self._base.get(key, _NO_MEMBERS) if members is None else members
 
     def _writable(self, key: K) -> dict[M, int]:
-        if self._is_shared:
-            self._entries, self._is_shared = self._entries.copy(), False
-        if self._unshared is not None and key not in self._unshared:
+        if key not in self._unshared:
             self._unshared.add(key)
-            self._entries[key] = self._entries.get(key, {}).copy()
-        return self._entries.setdefault(key, {})
+            self._changes[key] = dict(self[key])
+        return self._changes[key]
 
     def add(self, key: K, member: M, row: int = 0) -> None:
-        self._writable(key)[member] = row
+        members = self._writable(key)
+        self._length += not members
+        members[member] = row
 
     def discard(self, key: K, member: M) -> None:
         if member not in self[key]:
             return
         members = self._writable(key)
         del members[member]
-        if not members:
-            del self._entries[key]
-            if self._unshared:
-                self._unshared.discard(key)
+        self._length -= not members
+        if not members and key not in self._base:
+            del self._changes[key]
+            self._unshared.discard(key)
 
 
 class SelectorIndex(Generic[M]):
@@ -101,11 +112,11 @@ class SelectorIndex(Generic[M]):
 
     def candidates(self, labels: Labels, namespace: str = "") -> list[M]:
         """The caller still tests each one's selector."""
-        entries, found = self._by_label._entries, list[M]()
+        found: list[M] = []
         for scope in ("", namespace) if namespace else ("",):
-            found += entries.get((scope,), ())
+            found += self._by_label[scope,]
             for key, value in labels.items():
-                found += entries.get((scope, key, value), ())
+                found += self._by_label[scope, key, value]
         return found
 
 
