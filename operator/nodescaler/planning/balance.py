@@ -24,7 +24,7 @@ def _is_twin(group: Group, other: Group) -> bool:
         and other.price <= group.price * (1 + group.policy.scale_up.zone_balance_percent / 100) + 1e-9
         and abs(memory - b.capacity.get("memory", 0)) <= _MEMORY_JITTER * memory
         and {name for name in a.capacity if "/" in name} == {name for name in b.capacity if "/" in name}
-        and all(a.labels.get(key) == b.labels.get(key) for key in (INSTANCE_TYPE, OS, ARCH))
+        and all(a.labels[key] == b.labels[key] for key in a.labels.keys() & b.labels.keys() & {INSTANCE_TYPE, OS, ARCH})
         and (set(a.taints), group.spot) == (set(b.taints), other.spot)
     )
 

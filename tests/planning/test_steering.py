@@ -1,0 +1,63 @@
+"""Which pods are nominated to which nodes."""
+
+import pytest
+
+from nodescaler.planning.steering import plan_steering
+from tests.support.objects import HOST, ZONE, group, node, pod, policy, replicas, spread
+from tests.support.scenes import Scene
+
+SOFT = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def steered(*objects, age=0):
+    scene = Scene(group("a", labels={ZONE: "a"}), node("a-1", labels={ZONE: "a"}, ready=age > 0, age=age), *objects)
+    plan = scene.scale_up()
+    return {each.name: seat.node for each, seat in plan_steering(scene.last, plan, scene.after).items()}
+
+
+def prefers_zone(zone):
+    term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
+    return {"affinity": {"nodeAffinity": {SOFT: [{"weight": 1, "preference": term}]}}}
+
+
+def prefers(kind):
+    term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "web"}}}
+    return {"affinity": {kind: {SOFT: [{"weight": 1, "podAffinityTerm": term}]}}}
+
+
+def test_pods_are_steered_to_a_node_that_has_registered_the_largest_first():
+    assert list(steered(pod("small", cpu=1), pod("large", cpu=3), pod("next", cpu="500m")).items())[:2] == [
+        ("large", "a-1"),
+        ("small", "a-1"),
+    ]
+
+
+def test_no_pod_is_steered_to_an_old_node_or_while_the_policy_forbids_it():
+    assert not steered(pod("p"), age=600)
+    assert not steered(pod("p"), policy(scaleUp={"steering": False}))
+    assert not steered(pod("p"), policy(mode="DryRun"))
+
+
+@pytest.mark.parametrize(
+    ("wish", "count", "expected"),
+    [
+        (prefers_zone("a"), 1, 1),
+        (prefers_zone("b"), 1, 0),
+        (prefers("podAntiAffinity"), 1, 1),
+        (prefers("podAntiAffinity"), 2, 0),
+        (prefers("podAffinity"), 2, 2),
+        (prefers("podAffinity"), 1, 0),
+        ({"topologySpreadConstraints": spread("web", when="ScheduleAnyway")}, 1, 1),
+        ({"topologySpreadConstraints": spread("web", when="ScheduleAnyway")}, 3, 0),
+    ],
+)
+def test_a_pod_with_a_preference_is_steered_only_to_a_node_that_meets_it(wish, count, expected):
+    other_zone = [node("fixed", labels={ZONE: "b"}), pod("old", cpu=4, on="fixed")]
+    assert len(steered(other_zone, replicas("web", count, **wish))) == expected
+
+
+def test_a_daemon_sets_pod_is_steered_to_its_own_node():
+    own = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a-1"]}]}
+    pinned = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own]}}}
+    agent = pod("agent", affinity=pinned, annotations={"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"})
+    assert steered(agent) == {"agent": "a-1"}
