@@ -73,6 +73,10 @@ def test_a_later_values_file_wins(tmp_path):
     assert specs["shop-spot"]["template"] == {"startupTaints": [{"key": "x"}]}
 
 
+def test_a_values_file_with_nothing_about_scaling_is_accounted_for(tmp_path):
+    assert "replicaCount: it shapes" in imported(VALUES, save(tmp_path / "prod.yaml", {"replicaCount": 2}))[1]
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -1,5 +1,6 @@
 """The commands against a real API server."""
 
+import asyncio
 import json
 import os
 import pty
@@ -13,9 +14,10 @@ import pytest
 from nodescaler.sandbox.processes import free_ports
 from tests.cli.dumps import group, node, pod, workload
 from tests.support.command import data, printed, refusal
-from tests.support.objects import policy
+from tests.support.objects import HOST, policy, spread
 from tests.support.operator_process import NODESCALER
 from tests.support.pages import ROOT
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.api_only
 READ_ALL = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
@@ -38,6 +40,25 @@ def test_a_reader_gets_the_same_plan_from_the_cluster_as_from_its_dump(live, giv
         plans.append(data("plan", "--from=-", manifests, stdin=dumped))
     assert len({json.dumps([plan[key] for key in ("add", "unschedulable", "before", "after")]) for plan in plans}) == 1
     assert (plans[0]["before"]["nodes"], plans[0]["after"]["nodes"]) == (1, 3)
+
+
+def test_a_running_workload_is_known_by_its_manifest(live, given):
+    """The pods are the real controllers', with all that the API server adds."""
+    pods = {"topologySpreadConstraints": spread("web", HOST, matchLabelKeys=["pod-template-hash"])}
+    manifests = workload(replicas=2, pods=pods), workload("StatefulSet", "db"), workload("DaemonSet", "logs", cpu="1m")
+    live.start_controllers(["deployment", "replicaset", "statefulset", "daemonset"])
+    live.kubectl("patch", "node", "n1", "--patch", '{"spec": {"taints": null}}')
+    live.apply(*manifests)
+    try:
+        asyncio.run(eventually(lambda: len(live.kubectl("get", "pods", "-o", "name").split()) == 5))
+    finally:
+        live.stop("kube-controller-manager")  # the next test must get the full set of controllers
+    changes = data("plan", given(*manifests))["workloads"]
+    assert [(each["podsBefore"], each["podsAfter"], each["restarted"]) for each in changes] == [
+        (2, 2, False),
+        (1, 1, False),
+        (1, 1, False),
+    ]
 
 
 def test_explain_says_that_no_operator_runs(live):

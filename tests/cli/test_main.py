@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -31,3 +32,15 @@ def test_the_version_is_the_packages():
 def test_an_unknown_command_is_a_usage_error():
     result = CliRunner().invoke(main, ["scale"])
     assert (result.exit_code, "No such command 'scale'" in result.output) == (2, True)
+
+
+def test_kubectls_options_may_come_before_the_command():
+    result = CliRunner().invoke(main, ["-n", "shop", "--output=json", "plan", "--empty"])
+    assert json.loads(result.stdout)["add"] == []
+
+
+@pytest.mark.parametrize("name", ["explain", "top", "plan", "import_"])
+def test_commands_that_only_read_load_neither_the_operator_nor_a_provider(name):
+    script = f"import sys, nodescaler.cli.{name}, nodescaler.cli.seeing.following; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"kopf", "grpc", "aiobotocore", "nodescaler.providers", "nodescaler.controller"}.isdisjoint(loaded)

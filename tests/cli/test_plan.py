@@ -1,8 +1,8 @@
 import pytest
 
-from tests.cli.dumps import group, manifest, node, pod, reported, workload
+from tests.cli.dumps import budget, group, manifest, node, pod, reported, workload
 from tests.support.command import data, printed, refusal, run
-from tests.support.objects import ZONE, pod_spec, policy
+from tests.support.objects import ZONE, pod_spec, policy, spread
 
 # One node, full with the four pods of the Deployment web.
 FULL = (policy(), reported(nodes=["n1"]), node("n1"), *(pod(f"web-{n}", "n1") for n in range(4)))
@@ -139,6 +139,18 @@ def test_a_maximum_can_be_raised_unless_it_is_the_providers(dump, given):
     assert added(data("plan", dump(*FULL, reported(nodes=["n1"], spec={"maxSize": 3}, maxSize=2)), raised)) == {"a": 1}
 
 
+def test_a_failed_machine_is_neither_billed_nor_waited_for(dump):
+    failed = reported(nodes=["n1"], target=2)
+    failed["status"]["nodes"] = {"ready": 1, "failed": 1}
+    plan = data("plan", dump(*FULL, failed, pod("web-9")))
+    assert (plan["failedMachines"], plan["pendingPods"]["onArrivingNodes"], bills(plan)[0]) == ({"a": 1}, 0, 1)
+
+
+def test_a_node_that_is_newer_than_the_status_is_the_one_on_order(dump):
+    plan = data("plan", dump(*FULL, reported(nodes=["n1"], target=2), node("n2", labels={"pool": "a"}), pod("web-9")))
+    assert (plan["pendingPods"]["onExistingNodes"], sum(plan["staying"].values()), bills(plan)) == (1, 2, (2, 2))
+
+
 def test_nodes_on_order_are_not_bought_again(dump):
     plan = data("plan", dump(*FULL, reported(nodes=["n1"], target=2), pod("web-9")))
     assert (added(plan), plan["pendingPods"]["onArrivingNodes"], bills(plan)) == ({}, 1, (2, 2))
@@ -174,6 +186,9 @@ CONTAINER = "spec.template.spec.containers[0]"
         (workload() | {"apiVersion": "v1"}, "apiVersion: must be apps/v1"),
         (workload(name=None), "document 1: metadata.name: is required"),
         (policy(scaleDown={"mode": "Often"}), "AutoscalerPolicy default: spec.scaleDown.mode: must be 'Never'"),
+        (workload("deployment"), "kind: did you mean Deployment?"),
+        (group("General"), "NodeGroup General: metadata.name: must be lower-case"),
+        (manifest("v1", "LimitRange", "l", spec={"limits": [{"default": {"cpu": "x"}}]}), "LimitRange default/l: spec"),
         (node("n1"), "give a dump of the cluster with --from"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "",
@@ -184,8 +199,23 @@ def test_a_mistake_names_the_file_the_object_and_the_field(given, item, message)
     assert message in said
 
 
-def test_a_mistake_in_a_dump_is_named_too(dump):
-    assert "cluster.yaml: Node n1: status.capacity.cpu: 'x' is not a" in refusal("plan", dump(node("n1", cpu="x")))
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (node("n1", cpu="x"), "Node n1: status.capacity.cpu: 'x' is not a"),
+        (pod("web-1", topologySpreadConstraints=spread("web", maxSkew="1")), "topologySpreadConstraints[0].maxSkew"),
+        (reported(target=10**12), "NodeGroup a: status.target: must be less"),
+        (budget(allowed="one"), "PodDisruptionBudget default/web: status.disruptionsAllowed"),
+    ],
+    ids=["node", "pod", "group", "budget"],
+)
+def test_a_mistake_in_a_dump_is_named_too(dump, item, message):
+    assert message in refusal("plan", dump(item))
+
+
+def test_a_dump_that_lacks_kinds_says_what_is_assumed(dump):
+    assumed = " ".join(data("plan", dump(*FULL))["assumed"])
+    assert all(f"the dump holds no {kind}" in assumed for kind in ("DaemonSet", "PodDisruptionBudget", "ReplicaSet"))
 
 
 def test_standard_input_is_read_once():

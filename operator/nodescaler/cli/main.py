@@ -17,9 +17,17 @@ COMMANDS = {
     "sandbox": ("sandbox", "Run a real Kubernetes control plane on this machine."),
     "demo": ("demo", "Watch the operator scale a sandbox up and down."),
 }
+_BEFORE_THE_COMMAND = ("--kubeconfig", "--context", "-n", "--namespace", "-o", "--output")
 
 
 class LazyGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with kubectl, options such as --context may come before the command."""
+        at = 0
+        while at < len(args) and args[at].partition("=")[0] in _BEFORE_THE_COMMAND:
+            at += 1 if "=" in args[at] else 2
+        return super().parse_args(ctx, [args[at], *args[:at], *args[at + 1 :]] if at < len(args) else args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -61,7 +61,7 @@ def console(stderr: bool = False) -> Console:
 def show(lines: Iterable[Text], stderr: bool = False) -> None:
     target = console(stderr)
     for each in lines:
-        each.plain = each.plain.encode(target.encoding, "replace").decode(target.encoding)
+        each.plain = each.plain.encode(target.encoding, "backslashreplace").decode(target.encoding)
         target.print(each, soft_wrap=True)
 
 

@@ -62,7 +62,10 @@ def command(
     situation = picture.situation(now) if documents else before
     if not situation.groups:
         picture.note("there is no NodeGroup, so no node can be added or removed: give some with -f")
-    found = forecast.report(before, situation, plan(situation), changes)
+    planned = plan(situation)
+    if planned.scale_down.next_look <= now:
+        picture.note("the search for savings was cut short; the operator goes on with it, and may find more")
+    found = forecast.report(before, situation, planned, changes)
     if output:
         show_data(found | {"assumed": list(picture.notes)}, output)
     else:

@@ -41,6 +41,7 @@ SAVED = {
     "typed list": json.dumps(
         {"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"name": n}} for n in "ab"]}
     ),
+    "commented json": "// two pods\n" + json.dumps([A, B], indent=2).replace("\n", "\n  // more\n", 2),
     "array": json.dumps([A, B]),
     "json lines": f"{json.dumps(A)}\n{json.dumps(B)}\n",
     "merged": "- &a {apiVersion: v1, kind: Pod, metadata: {name: a}}\n- {metadata: {name: b}, <<: *a}",
@@ -71,6 +72,7 @@ MISTAKES = {
     "empty": ("# nothing\n", "in.yaml: it holds no objects"),
     "tab": ("a:\n\tb: 1", "line 2: found character that cannot start any token (indent with spaces"),
     "template": ("a: 1\nb: {{ .Values.b }}", "line 2: a field's name must be text (render templates first"),
+    "no-break space": ("a:\xa01\nb: 2", "(it holds a no-break space"),
     "no separator": ("kind: Pod\nkind: Pod", "line 2: 'kind' is given twice"),
     "no kind": (json.dumps([A, {"apiVersion": "v1"}]), "in.yaml: document 1, item 2: kind: is required"),
     "a table": ("NAME READY\nweb 1/1", "document 1: expected a Kubernetes object"),

@@ -1,5 +1,7 @@
 """Puts objects of Kubernetes' own kinds from files into a cluster."""
 
+from typing import Literal
+
 import msgspec
 
 from nodescaler.cli.files.documents import Document, Json
@@ -20,6 +22,12 @@ def is_followed(document: Document) -> bool:
     return kind is not None and document.api_group == (kind.path.split("/")[2] if "/apis/" in kind.path else "")
 
 
+def check(document: Document, extra: Literal["ignore"] | None = None) -> None:
+    """A dump may come from a later Kubernetes, so its unknown fields are ignored."""
+    if document.kind in BY_KIND:
+        checked(document, BY_KIND[document.kind], document.body, extra=extra)
+
+
 def load(cluster: Cluster, document: Document) -> None:
     """Puts the object into the cluster. The slower check runs only to say where a failure lies."""
     if not is_followed(document):
@@ -29,8 +37,7 @@ def load(cluster: Cluster, document: Document) -> None:
     try:
         cluster.load([_in_a_namespace(document)])
     except MALFORMED as error:
-        if document.kind in BY_KIND:
-            checked(document, BY_KIND[document.kind], document.body)
+        check(document, extra="ignore")
         raise unreadable(document, error) from None
 
 

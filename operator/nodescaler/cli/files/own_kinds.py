@@ -1,6 +1,8 @@
 """NodeGroups and AutoscalerPolicies from files, where an unknown field is a mistake."""
 
-from nodescaler.api.base import API_VERSION, GROUP
+import re
+
+from nodescaler.api.base import API_VERSION, GROUP, Count, Model
 from nodescaler.api.nodegroup import NodeGroup, NodeGroupSpec
 from nodescaler.api.policy import AutoscalerPolicy, PolicySpec
 from nodescaler.cli.files.documents import Document
@@ -8,6 +10,13 @@ from nodescaler.cli.files.fields import checked
 
 KINDS = ("NodeGroup", "AutoscalerPolicy", "AutoscalerStatus")
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+class _Sizes(Model):
+    min_size: Count = 0
+    max_size: Count = 0
+    target: Count = 0
 
 
 def read_own(document: Document) -> NodeGroup | AutoscalerPolicy | None:
@@ -23,9 +32,16 @@ def read_own(document: Document) -> NodeGroup | AutoscalerPolicy | None:
     for field in document.body:
         if field not in _TOP_FIELDS:
             raise document.mistake(field, "unknown field (does it belong under spec?)")
+    if not document.name:
+        raise document.mistake("metadata.name", "is required")
+    if not _NAME.fullmatch(document.name):
+        raise document.mistake(
+            "metadata.name", "must be lower-case letters, digits, - and ., as the API server demands"
+        )
     spec = document.body.get("spec") or {}
     if document.kind == "NodeGroup":
         checked(document, NodeGroupSpec, spec, "spec", extra="forbid")
+        checked(document, _Sizes, document.body.get("status") or {}, "status")
         return checked(document, NodeGroup, document.body)
     checked(document, PolicySpec, spec, "spec", extra="forbid")
     return checked(document, AutoscalerPolicy, document.body)

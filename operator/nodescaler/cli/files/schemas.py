@@ -9,7 +9,7 @@ from nodescaler.api.base import Model, Resources
 from nodescaler.api.disruption import Share
 
 Labels = dict[str, str]
-Replicas = Annotated[StrictInt, Field(ge=0)]
+Replicas = Annotated[int, Field(ge=0)]
 _ALIKE = 0.87
 
 
@@ -192,5 +192,46 @@ class BudgetSpec(_Part):
     max_unavailable: Share | None = None
 
 
-BY_KIND: dict[str, type[Model]] = {"Pod": PodManifest, "Node": _Node, "PersistentVolumeClaim": _Claim}
-BY_KIND |= dict.fromkeys(("DaemonSet", "ReplicaSet", "StatefulSet", "Job", "ReplicationController"), _Workload)
+class _BudgetStatus(_Part):
+    disruptions_allowed: StrictInt = 0
+    current_healthy: StrictInt = 0
+    desired_healthy: StrictInt = 0
+    expected_pods: StrictInt = 0
+
+
+class _Budget(_Part):
+    spec: BudgetSpec | None = None
+    status: _BudgetStatus | None = None
+
+
+class _Named(_Part):
+    metadata: _Metadata
+
+
+class _PriorityClass(_Named):
+    value: StrictInt = Field(ge=-(2**31), lt=2**31)
+
+
+class _Limit(_Part):
+    default: Resources | None = None
+    default_request: Resources | None = None
+
+
+class _Limits(_Part):
+    limits: list[_Limit]
+
+
+class _LimitRange(_Named):
+    spec: _Limits
+
+
+BY_KIND: dict[str, type[Model]] = {
+    "Pod": PodManifest,
+    "Node": _Node,
+    "PersistentVolumeClaim": _Claim,
+    "PodDisruptionBudget": _Budget,
+    "PriorityClass": _PriorityClass,
+    "LimitRange": _LimitRange,
+    **dict.fromkeys(("RuntimeClass", "StorageClass"), _Named),
+    **dict.fromkeys(("DaemonSet", "ReplicaSet", "StatefulSet", "Job", "ReplicationController"), _Workload),
+}

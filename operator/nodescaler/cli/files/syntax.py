@@ -25,6 +25,14 @@ _WORDS: dict[str, bool | None] = {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,40}|0x[0-9a-fA-F]{1,16}|0b[01]{1,64}|0o?[0-7]{1,22})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]{1,40}|[0-9]{1,40}(\.[0-9]{0,40})?)([eE][-+]?[0-9]{1,2})?")
 _SPACE = re.compile(r"\s*")
+_SLASHED = re.compile(r"^[ \t]*//.*", re.MULTILINE)
+_COMMENTED_JSON = re.compile(r"\s*+(//|[{\[])")
+_HINTS = {
+    "{{": "render templates first, as with `helm template`",
+    "```": "remove the Markdown fence",
+    "\xa0": "it holds a no-break space, as text copied from a web page may",
+    "\t": "indent with spaces, not tabs",
+}
 _TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"
 _NO_KEY = object()
 
@@ -40,7 +48,8 @@ def parse(text: str) -> list[Any]:
     except RecursionError:
         raise BadSyntax(_TOO_DEEP) from None
     except json.JSONDecodeError:
-        documents = _yaml_values(text)
+        is_commented_json = _COMMENTED_JSON.match(text) and _SLASHED.search(text)
+        documents = _yaml_values(_SLASHED.sub("", text) if is_commented_json else text)
     except ValueError as error:
         raise BadSyntax(str(error).partition(";")[0]) from None
     return [document for document in documents if document is not None]
@@ -81,14 +90,14 @@ def _yaml_values(text: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         assert mark
-        start = mark.index - mark.column
-        line = text[start : start + 200].partition("\n")[0]
-        hint = " (indent with spaces, not tabs)" if "\t" in line else ""
-        hint = " (render templates first, as with `helm template`)" if "{{" in line else hint
-        hint = " (the file ends too soon)" if mark.index >= len(text) else hint
+        near = "".join(text.split("\n", mark.line + 1)[max(0, mark.line - 1) : mark.line + 1])
+        hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in near), "")
+        hint = hint or " (the file ends too soon)" * (mark.index >= len(text))
         # libyaml reads ahead, and may reach its own, higher limit first.
         problem = _TOO_DEEP if "nesting depth" in str(error.problem) else error.problem
         raise BadSyntax(f"line {mark.line + 1}: {problem}{hint}") from None
+    except UnicodeEncodeError:
+        raise BadSyntax("it holds half of a surrogate pair") from None
     except yaml.reader.ReaderError as error:
         line_number = text.encode()[: error.position].count(b"\n") + 1
         raise BadSyntax(f"line {line_number}: {error.reason}") from None

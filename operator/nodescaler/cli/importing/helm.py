@@ -20,6 +20,7 @@ _DEFAULT_TAGS = [
 _REASONS = (
     ("aws(Access|Secret)", "credentials are never copied: give nodescaler a role of its own"),
     ("azure|civo|magnum|kwok|autoscalingGroupsnamePrefix", "it is for a provider that nodescaler reaches only by gRPC"),
+    ("clusterAPI", "nodescaler finds the management cluster by a discovery entry's kubeconfigSecret"),
     ("rbac", "nodescaler's chart makes its own account: give that one the cloud role"),
     ("", "it shapes Cluster Autoscaler's own pod or chart, not scaling: see the values of nodescaler's chart"),
 )

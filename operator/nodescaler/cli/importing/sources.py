@@ -48,7 +48,7 @@ def find_installation(texts: Iterable[Text], words: Iterable[str], live: Iterabl
             flags += read_flags(map(str, value), text.file)
         documents += documents_in(text.file, [value for value in values if not _is_flag_list(value)])
     flags += read_flags(words, "the command line")
-    found = [each for document in documents for each in _from_workload(document)] or _from_values(documents)
+    found = [each for document in documents for each in _from_workload(document)] + _from_values(documents)
     if len(found) > 1:
         raise Failure("there are several Cluster Autoscalers; give one at a time:", *(f"  {i.origin}" for i in found))
     if not found and not flags:
@@ -106,8 +106,8 @@ def _from_workload(document: Document) -> Iterator[Installation]:
 
 def _from_values(documents: list[Document]) -> list[Installation]:
     """Later files are laid over earlier ones, as Helm does."""
-    layers = [(document, values) for document in documents if (values := values_in(document)) is not None]
-    if not layers:
+    if not any(map(values_in, documents)):
         return []
+    layers = [(each, values_in(each) or each.body) for each in documents if values_in(each) or not each.kind]
     files = ", ".join(dict.fromkeys(document.file for document, _ in layers))
     return [read_values(Document(files, "Helm values", reduce(overlay, (values for _, values in layers))))]

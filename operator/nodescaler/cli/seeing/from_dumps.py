@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from nodescaler.api.status import AutoscalerStatus
-from nodescaler.cli.files.built_in import load
-from nodescaler.cli.files.documents import LARGEST_DUMP, read_objects
-from nodescaler.cli.files.fields import checked
+from nodescaler.cli.files.built_in import check, load
+from nodescaler.cli.files.documents import LARGEST_DUMP, Document, read_objects
+from nodescaler.cli.files.fields import checked, without_nulls
 from nodescaler.cli.files.own_kinds import read_own
 from nodescaler.cli.seeing.picture import Picture
 from nodescaler.cli.what_if.admission import ADMISSION_PATHS
 from nodescaler.cluster.kinds import BY_NAME
+from nodescaler.cluster.state import Cluster
 from nodescaler.cluster.workloads import Controller
 
 # Without these, planning would be wrong with no sign of it.
@@ -22,6 +23,7 @@ _EXPECTED = {
 
 def read_dumps(paths: Iterable[str]) -> Picture:
     picture, kinds = Picture(), set()
+    shapes: set[int] = set()
     for document in read_objects(paths, LARGEST_DUMP):
         kinds.add(document.kind)
         if resource := read_own(document):
@@ -29,9 +31,26 @@ def read_dumps(paths: Iterable[str]) -> Picture:
         elif document.kind == "AutoscalerStatus":
             picture.status = checked(document, AutoscalerStatus, document.body).status
         else:
-            load(picture.cluster, document)
+            _load_checked(picture.cluster, document, shapes)
         if document.kind in ADMISSION_PATHS:
             picture.admission.append(document.body)
+    _make_up_for_gaps(picture, kinds)
+    return picture
+
+
+def _load_checked(cluster: Cluster, document: Document, shapes: set[int]) -> None:
+    """Some fields are read only in planning, too late to name the file. One pod stands for all of its shape."""
+    if document.kind in (*ADMISSION_PATHS, "PodDisruptionBudget"):
+        document = document._replace(body=without_nulls(document.body))
+        check(document, extra="ignore")
+    load(cluster, document)
+    pod = cluster.pods.get(f"{document.namespace or 'default'}/{document.name}") if document.kind == "Pod" else None
+    if pod and id(pod.shape) not in shapes:
+        shapes.add(id(pod.shape))
+        check(document, extra="ignore")
+
+
+def _make_up_for_gaps(picture: Picture, kinds: set[str]) -> None:
     if picture.cluster.nodes:
         picture.note(*(f"the dump holds no {kind}: {so}" for kind, so in _EXPECTED.items() if kind not in kinds))
         if "Pod" not in kinds:
@@ -40,7 +59,6 @@ def read_dumps(paths: Iterable[str]) -> Picture:
     for kind in sorted(owners.intersection(("ReplicaSet", "StatefulSet", "Job", "ReplicationController")) - kinds):
         picture.note(f"the dump holds no {kind}: each one that a pod names is taken to exist")
         _imply_controllers(picture, kind)
-    return picture
 
 
 def _imply_controllers(picture: Picture, kind: str) -> None:

@@ -10,7 +10,7 @@ from nodescaler.cli.files.documents import Json
 from nodescaler.cli.output import line, table
 from nodescaler.cli.views import fixes
 from nodescaler.cli.views.wording import heading, price
-from nodescaler.cli.what_if.workloads import Change
+from nodescaler.cli.what_if.rollout import Change
 from nodescaler.cluster.group import Group
 from nodescaler.planning.plan import Plan
 from nodescaler.planning.results import Increase, Move, Stuck
@@ -51,6 +51,7 @@ def report(before: Situation, situation: Situation, plan: Plan, changes: list[Ch
         },
         "add": [_increase(each, groups[each.group]) for each in up.increases],
         "remove": [_move(move, situation) for move in moves],
+        "failedMachines": {name: group.counts.failed for name, group in groups.items() if group.counts.failed},
         "leaving": sorted(plan.scale_down.leaving),
         "staying": dict(Counter(stay.why.reason for stay in plan.scale_down.stays.values()).most_common()),
         "unschedulable": _stuck(up.unschedulable),
@@ -110,6 +111,9 @@ def lines(found: Json) -> Iterator[Text]:
     if found["leaving"]:
         yield from heading("Already leaving")
         yield line("  ", some(found["leaving"], 10))
+    if found["failedMachines"]:
+        yield from heading("Failed or overdue machines, which are not on the bill")
+        yield line("  ", ", ".join(f"{count} in {group}" for group, count in found["failedMachines"].items()))
     if found["staying"]:
         yield from heading("Staying")
         yield line("  ", ", ".join(f"{count} {reason}" for reason, count in found["staying"].items()))

@@ -1,8 +1,13 @@
 """The volume claims of new pods."""
 
+from collections.abc import Iterator
+
 from nodescaler.cli.files.built_in import load
-from nodescaler.cli.files.documents import Document, Json
+from nodescaler.cli.files.documents import Document, Json, dig
+from nodescaler.cli.files.fields import without_nulls
 from nodescaler.cli.seeing.picture import Picture
+from nodescaler.cli.what_if.blueprint import Blueprint
+from nodescaler.cluster.pod import ClaimRef, Pod
 
 
 class Claims:
@@ -10,10 +15,22 @@ class Claims:
         """`given` are the claims among the manifests, by `namespace/name`."""
         self._picture, self._default_class, self._given = picture, default_class, given
 
-    def create_given(self, key: str) -> bool:
-        return key not in self._given or self.create(self._given[key], key, self._given[key].body["spec"])
+    def of(self, pod: Pod, blueprint: Blueprint) -> Iterator[ClaimRef]:
+        origin, written = blueprint.document, blueprint.written
+        templates = {dig(each, "metadata", "name"): each["spec"] for each in written.get("volumeClaimTemplates", ())}
+        for name, spec in templates.items():
+            if self._create(origin, f"{pod.namespace}/{name}-{pod.name}", spec):
+                yield ClaimRef(f"{name}-{pod.name}")
+        for volume in written["template"]["spec"].get("volumes", ()):
+            spec = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
+            if spec and self._create(origin, f"{pod.key}-{volume['name']}", spec, pod.uid):
+                yield ClaimRef(f"{pod.name}-{volume['name']}", ephemeral=True)
+            name = volume["name"] not in templates and dig(volume, "persistentVolumeClaim", "claimName")
+            given = self._given.get(key := f"{pod.namespace}/{name}")
+            if name and (given is None or self._create(given, key, without_nulls(given.body["spec"]))):
+                yield ClaimRef(name)
 
-    def create(self, origin: Document, key: str, spec: Json, owner_uid: str = "") -> bool:
+    def _create(self, origin: Document, key: str, spec: Json, owner_uid: str = "") -> bool:
         """Whether the claim bears on where its pod runs. One that exists is left as it is."""
         tables = self._picture.cluster.live.tables
         if key in tables.claims:

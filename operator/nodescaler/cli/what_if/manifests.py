@@ -1,25 +1,27 @@
 """Applies each manifest, in the order in which they depend on each other."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
+from difflib import get_close_matches
 from math import ceil
 
 from nodescaler.api import policy
+from nodescaler.api.base import GROUP
 from nodescaler.api.nodegroup import NodeGroup, NodeGroupStatus
 from nodescaler.api.policy import AutoscalerPolicy
-from nodescaler.cli.files.built_in import CLUSTER_SCOPED, is_followed, load
+from nodescaler.cli.files.built_in import CLUSTER_SCOPED, check, is_followed, load
 from nodescaler.cli.files.documents import Document, dig
 from nodescaler.cli.files.fields import checked
 from nodescaler.cli.files.own_kinds import read_own
-from nodescaler.cli.files.schemas import BY_KIND, BudgetSpec
+from nodescaler.cli.files.schemas import BudgetSpec
 from nodescaler.cli.seeing.picture import Picture
 from nodescaler.cli.what_if.admission import ADMISSION_PATHS, Admission
+from nodescaler.cli.what_if.blueprint import WORKLOADS, Blueprint
 from nodescaler.cli.what_if.claims import Claims
-from nodescaler.cli.what_if.workloads import MOST_PODS, WORKLOADS, Change, Rollout, workload_of
+from nodescaler.cli.what_if.rollout import Change, Rollout
 from nodescaler.cluster.kinds import BY_NAME
-from nodescaler.cluster.pod import Pod
 
-_CLUSTER_WIDE = ("NodeGroup", "AutoscalerPolicy", "PriorityClass", "RuntimeClass", *CLUSTER_SCOPED)
+_CLUSTER_WIDE = ("PriorityClass", "RuntimeClass", *CLUSTER_SCOPED)
 
 
 def resolve(documents: Iterable[Document], namespace: str) -> list[Document]:
@@ -31,7 +33,7 @@ def resolve(documents: Iterable[Document], namespace: str) -> list[Document]:
             metadata = {}
         if prefix := not document.name and metadata.get("generateName"):
             metadata = metadata | {"name": f"{prefix}{number}"}
-        if document.kind not in _CLUSTER_WIDE:
+        if document.kind not in _CLUSTER_WIDE and document.api_group != GROUP:
             metadata = metadata | {"namespace": document.namespace or namespace}
         document = document._replace(body=document.body | {"metadata": metadata})
         resolved[document.api_group, document.kind, document.namespace, document.name or number] = document
@@ -50,17 +52,19 @@ def apply(picture: Picture, documents: list[Document]) -> list[Change]:
     for document in documents:
         kind = document.kind
         if kind in ADMISSION_PATHS:
+            check(document)
             picture.admission.append(document.body)
         if resource := read_own(document):
             _propose(picture, resource)
         elif kind in WORKLOADS:
             workloads += _if_built_in(document, ignored)
         elif not is_followed(document):
+            _refuse_a_slip(document)
             ignored[kind] += kind not in ADMISSION_PATHS
         elif kind == "PodDisruptionBudget":
             budgets.append(document)
         elif kind == "PersistentVolumeClaim":
-            checked(document, BY_KIND[kind], document.body)
+            check(document)
             claims[f"{document.namespace}/{document.name}"] = document
         elif kind == "Node":
             raise document.mistake("", "a Node is not a manifest: give a dump of the cluster with --from")
@@ -68,7 +72,7 @@ def apply(picture: Picture, documents: list[Document]) -> list[Change]:
             load(picture.cluster, document)
     if +ignored:
         picture.note(f"these kinds are not planned, and were passed over: {', '.join(sorted(+ignored))}")
-    changes = list(_roll_out(picture, workloads, claims))
+    changes = _roll_out(picture, workloads, claims) if workloads else []
     for document in budgets:
         _add_budget(picture, document)
     return changes
@@ -85,6 +89,13 @@ def _propose(picture: Picture, resource: NodeGroup | AutoscalerPolicy) -> None:
         picture.note(f"AutoscalerPolicy {resource.metadata.name}: discovery needs the operator, and is not planned")
 
 
+def _refuse_a_slip(document: Document) -> None:
+    alike = [kind.lower() for kind, api_group in WORKLOADS.items() if api_group == document.api_group]
+    if meant := get_close_matches(document.kind.lower()[:64], alike, 1, 0.85):
+        kind = next(kind for kind in WORKLOADS if kind.lower() == meant[0])
+        raise document.mistake("kind", f"did you mean {kind}?")
+
+
 def _if_built_in(document: Document, ignored: Counter[str]) -> list[Document]:
     if document.api_group == WORKLOADS[document.kind]:
         if not document.name:
@@ -96,22 +107,12 @@ def _if_built_in(document: Document, ignored: Counter[str]) -> list[Document]:
     return []
 
 
-def _roll_out(picture: Picture, workloads: list[Document], given_claims: dict[str, Document]) -> Iterator[Change]:
+def _roll_out(picture: Picture, workloads: list[Document], given_claims: dict[str, Document]) -> list[Change]:
+    """DaemonSets come last, to find the room that the others leave."""
     admission = Admission(picture.admission)
-    claims = Claims(picture, admission.default_storage_class(), given_claims)
-    running: dict[tuple[str, ...], list[Pod]] = defaultdict(list)
-    for pod in sorted(picture.cluster.pods.values(), key=lambda pod: pod.created) if workloads else ():
-        if pod.deadline is None:
-            owners = {workload_of(pod), ("Pod", pod.name), *([pod.owner[1:3]] if pod.owner else [])}
-            for owner in owners:
-                running[pod.namespace, *owner].append(pod)
-    room = MOST_PODS
-    for document in sorted(workloads, key=lambda document: document.kind == "DaemonSet"):
-        named = running[document.namespace, document.kind, document.name]
-        old = [picture.cluster.pods[pod.key] for pod in named if pod.key in picture.cluster.pods]
-        change = Rollout(picture, admission, claims, document, old, room).run()
-        room -= change.pods_after
-        yield change
+    rollout = Rollout(picture, Claims(picture, admission.default_storage_class(), given_claims))
+    ordered = sorted(workloads, key=lambda document: document.kind == "DaemonSet")
+    return [rollout.apply(Blueprint(document, admission)) for document in ordered]
 
 
 def _add_budget(picture: Picture, document: Document) -> None:
