@@ -575,6 +575,9 @@ spec:
                             effect:
                               description: What it does to pods that do not tolerate it.
                               type: string
+              lastTarget:
+                description: The provider's target when it was last read. Limits count this while the provider cannot be read.
+                type: integer
               lastScaleUp:
                 description: When the group last grew.
                 type: string

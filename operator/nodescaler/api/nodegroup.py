@@ -190,6 +190,8 @@ class GroupMemory(Model):
     """The last failure to grow, and the pause that follows it."""
     learned: Learned | None = None
     """What the group's nodes have shown."""
+    last_target: int | None = None
+    """The provider's target when it was last read. Limits count this while the provider cannot be read."""
     last_scale_up: Instant | None = None
     """When the group last grew."""
     last_scale_down: Instant | None = None

@@ -2,20 +2,24 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import structlog
 
 from nodescaler.api.nodegroup import NodeGroupStatus
+from nodescaler.api.policy import Limits
 from nodescaler.cluster.group import Group, Member, State, Why
 from nodescaler.cluster.inventory import Inventory
+from nodescaler.cluster.kinds import NODES
 from nodescaler.cluster.node import Node
 from nodescaler.cluster.state import Cluster
 from nodescaler.controller.gate import OUTDATED, Gate
 from nodescaler.controller.link import Link, Wiring
 from nodescaler.controller.orders import Orders
 from nodescaler.kube.client import ApiError
+from nodescaler.kube.census import names_by_uid
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.groups import Survey
 from nodescaler.planning.repair import disappointments, why_failed
@@ -26,7 +30,15 @@ from nodescaler.providers.protocol import ProviderError, Victim
 log = structlog.get_logger()
 REFRESH_SECONDS = 30.0
 _QUICKEST_POLL, _SLOWEST_POLL = 0.4, 10.0
+_PAST_THE_BEAT = 0.001
 _FIRST_READ_SECONDS = 5.0
+_CHANGING = (State.ORDERED, State.CREATING, State.DELETING)
+
+
+def _beat(waited: float) -> float:
+    """A longer wait is polled more slowly, on a common beat, so that groups which fail together are found together."""
+    doublings = int(min(waited / 3, _SLOWEST_POLL) / _QUICKEST_POLL).bit_length() - 1
+    return _QUICKEST_POLL * (1 << max(0, doublings))
 
 
 class Fleet:
@@ -65,10 +77,9 @@ class Fleet:
                 while True:
                     self._stirred.clear()
                     self._follow_settings()
-                    if self._poll():
-                        await asyncio.sleep(_QUICKEST_POLL / 4)
-                    else:
-                        await self._stirred.wait()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(self._poll()):
+                            await self._stirred.wait()
         finally:
             await asyncio.gather(*(link.close() for link in self._links.values()))
 
@@ -91,25 +102,24 @@ class Fleet:
                 self._links[name] = Link(resource, self._wiring)
                 self._read_soon(self._links[name])
 
-    def _poll(self) -> bool:
-        """The longer a wait has lasted, the slower it is polled. Tells whether there is any."""
-        now, any_waits = self._wiring.now(), False
-        for name, link in self._links.items():
-            group = self._groups.get(name)
-            is_troubled = isinstance(link.reading, Why)
-            coming = group.having(State.ORDERED, State.CREATING, State.DELETING) if group else []
-            if is_troubled or coming or link.memory.order or not link.is_saved:
-                any_waits = True
-                waited = now - (
-                    link.troubled_since if is_troubled else max([link.written_at, *(m.since for m in coming)])
-                )
-                # On a common beat, so that groups which fail together are found out together.
-                beat = _QUICKEST_POLL * 2 ** max(
-                    0, int(min(waited / 3, _SLOWEST_POLL) / _QUICKEST_POLL).bit_length() - 1
-                )
+    def _poll(self) -> float | None:
+        """Reads the groups that are due, and tells how long it is until the next one."""
+        now, rests = self._wiring.now(), []
+        for link in self._links.values():
+            if (since := self._waits_since(link)) is not None:
+                beat = _beat(now - since)
                 if now // beat > link.read_at // beat:
                     self._read_soon(link)
-        return any_waits
+                rests.append(beat - now % beat + _PAST_THE_BEAT)
+        return min(rests, default=None)
+
+    def _waits_since(self, link: Link) -> float | None:
+        if isinstance(link.reading, Why):
+            return link.troubled_since
+        coming = self._groups[link.name].having(*_CHANGING) if link.name in self._groups else []
+        if coming or link.memory.order or not link.is_saved:
+            return max([link.written_at, *(member.since for member in coming)])
+        return None
 
     def refresh(self) -> None:
         for link in self._links.values():
@@ -162,7 +172,7 @@ class Fleet:
         if group.memory.learned is not link.memory.learned:
             link.remember(learned=group.memory.learned)
         self._orders.settle(link, group)
-        if group.having(State.ORDERED, State.CREATING, State.DELETING):
+        if group.having(*_CHANGING):
             self._stirred.set()
         if group.inventory:
             failed = {m.machine.id if m.machine else m.since: m for m in disappointments(group)}
@@ -179,14 +189,16 @@ class Fleet:
 
     async def grow(self, increase: Increase) -> Why | None:
         """None if the order was placed."""
-        if increase.trigger == "Replacement":  # found by a long search, during which the limits may have been used up
-            situation = self.situation()
-            group = situation.groups.get(increase.group)
-            if not group or Allowance.of(situation).room_for(group) < increase.to_size - increase.from_size:
-                return OUTDATED
-        if increase.group not in self._links or increase.group not in self._groups:
+        group = self.groups().get(increase.group)
+        if group is None or increase.to_size > group.max_size or not self._limits_allow(group, increase):
             return OUTDATED
-        return await self._orders.place(self._links[increase.group], self._groups[increase.group], increase)
+        return await self._orders.place(self._links[group.name], group, increase)
+
+    def _limits_allow(self, group: Group, increase: Increase) -> bool:
+        """Since the plan was made, a limit may have been lowered, or used up by another plan."""
+        if group.policy.limits == self._wiring.applied.settings.default.limits == Limits():
+            return True
+        return Allowance.of(self.situation()).room_for(group) >= increase.to_size - increase.from_size
 
     async def delete(self, name: str, members: Sequence[Member]) -> None:
         """Deletes these members' machines, by id."""
@@ -194,6 +206,8 @@ class Fleet:
         link = self._links[name]
         async with link.writing:
             await link.read()
+            if any(member.node is None and member.state != State.FAILED for member in members):
+                await self._expect_no_unseen_node()
             group = self._shrinkable(link)
             current = {m.machine.id: m for m in group.members if m.machine and m.machine.state != "deleting"}
             going = [
@@ -213,6 +227,22 @@ class Fleet:
                 await link.write("delete", lambda provider: provider.delete(victims))
             if with_nodes:
                 link.remember(last_scale_down=self._wiring.now())
+
+    async def _expect_no_unseen_node(self) -> None:
+        """While the watch lags, a machine that seems to have no node may have one, full of pods."""
+        listed = await names_by_uid(self._wiring.client, NODES.path)
+        seen = {node.uid for node in self._cluster.nodes.values()}
+        if unseen := [name for uid, name in listed.items() if uid not in seen]:
+            raise ProviderError(f"node {unseen[0]} has just registered, and could be one of these machines")
+
+    async def still_gone(self, name: str, ghosts: Sequence[Member]) -> list[Node]:
+        """Those of these nodes that a new reading also shows with no machine."""
+        self._gate.check(name, disruptive=True)
+        await self._links[name].read()
+        groups = self.groups()
+        self._gate.check(name, disruptive=True)
+        gone = {member.node.uid for member in groups[name].members if member.node and not member.machine}
+        return [ghost.node for ghost in ghosts if ghost.node and ghost.node.uid in gone]
 
     async def cancel(self, name: str) -> int:
         """Gives up the machines that the target calls for in vain, and tells how many."""

@@ -49,8 +49,9 @@ class Link:
         self._writes = 0
         self._saving = asyncio.Lock()
         self._version = resource.metadata.resource_version
-        self._stored = self._status = resource.status.as_written()
-        self._stored_memory = self.memory
+        self._status = resource.status.as_written()
+        self._stored: Json | None = self._status
+        self._stored_memory: GroupMemory | None = self.memory
         self._with_queue: tuple[GroupMemory, int, GroupMemory] | None = None
 
     # The provider
@@ -108,6 +109,8 @@ class Link:
             log.warning("cannot read the group", group=self.name, error=reading.message)
         if reading != self.reading:
             self.reading = reading
+            if isinstance(reading, Inventory):
+                self.remember(last_target=reading.target)
             self._wiring.on_change()
 
     async def write(self, name: str, call: Callable[[Provider], Awaitable[None]]) -> None:
@@ -173,6 +176,7 @@ class Link:
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": self._version},
                 {"op": "add", "path": "/status", "value": wanted},
             ]
+            self._stored = self._stored_memory = None  # a write whose answer is lost may have been made
             saved = await self._wiring.client.patch(path(nodegroup.PLURAL, self.name) + "/status", patch, "json")
             self._version, self._stored = saved["metadata"]["resourceVersion"], wanted
         self._stored_memory = memory

@@ -69,7 +69,9 @@ class Repairs:
             await fleet.delete(repair.group, repair.members)
             message = f"{repair.group} deletes {len(names)} with no node: {action.message}"
             return replace(action, nodes_change=-len(names), machines=names, message=message)
-        for node in (member.node for member in repair.members if member.node):
+        gone = await fleet.still_gone(repair.group, repair.members)
+        names = tuple(node.name for node in gone)
+        for node in gone:
             self._context.gate.check(repair.group, disruptive=True)
             await self._context.client.delete(f"/api/v1/nodes/{node.name}", {"preconditions": {"uid": node.uid}})
         return replace(

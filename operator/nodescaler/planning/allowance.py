@@ -89,7 +89,8 @@ def _machines(groups: Iterable[Group]) -> Iterator[tuple[Amounts, float]]:
     for group in groups:
         promised = group.template.capacity if group.template else {}
         for member in group.members:
-            if member.state != State.FAILED and (member.node or member.state != State.DELETING):
+            # The cloud may yet fill a target that it has failed to, so that counts until it is lowered.
+            if member.node or not (member.machine and member.state in (State.FAILED, State.DELETING)):
                 # A node shows its devices only some time after it registers.
                 is_whole = member.node is not None and not (member.state == State.REGISTERED and promised)
                 yield member.node.capacity if member.node and is_whole else promised, group.price

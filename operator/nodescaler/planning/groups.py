@@ -1,7 +1,7 @@
 """Joins each NodeGroup with its provider's machines and the cluster's nodes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from heapq import nlargest
 from typing import Literal
 
@@ -15,7 +15,7 @@ from nodescaler.planning import templates
 from nodescaler.planning.learning import SAMPLE, learn
 from nodescaler.planning.matching import NodeFinder, could_be
 from nodescaler.planning.prices import estimate
-from nodescaler.planning.roster import Roster
+from nodescaler.planning.roster import Roster, former_members
 from nodescaler.planning.well_known import is_spot
 
 _UNREAD = Why("ProviderNotRead", "the provider has not answered yet")
@@ -25,10 +25,22 @@ Matched = list[tuple[Machine, Node | None]]
 
 @dataclass
 class _Tracked:
-    roster: Roster
+    roster: Roster = field(default_factory=Roster)
+    inventory: Inventory | None = None
+    was_read: bool = False
     inputs: tuple[object, ...] = ()
     group: Group | None = None
     good_until: float = 0.0
+
+    def follow(self, resource: NodeGroup, reading: Inventory | Why, nodes: Iterable[Node]) -> Inventory:
+        """The last that is known. While a provider cannot be read, its machines still arrive, time out and count."""
+        if isinstance(reading, Inventory):
+            if not self.was_read:
+                self.roster, self.was_read = Roster(former_members(resource, nodes)), True
+            self.inventory = reading
+        elif self.inventory is None:
+            self.inventory = _recalled(resource, nodes)
+        return self.inventory
 
 
 class Survey:
@@ -49,13 +61,16 @@ class Survey:
         memories: Mapping[str, GroupMemory],
         now: float,
     ) -> dict[str, Group]:
-        readings = _without_rivals(settings, inventories)
-        self._match(cluster, {name: each for name, each in readings.items() if isinstance(each, Inventory)})
         keys = {name: (name, settings.groups[name].metadata.uid) for name in sorted(settings.groups)}
-        self._tracked = {
-            key: self._tracked.get(key) or _Tracked(Roster(settings.groups[name], cluster.nodes.values()))
+        self._tracked = {key: self._tracked.get(key) or _Tracked() for key in keys.values()}
+        readings = {name: inventories.get(name, _UNREAD) for name in keys}
+        known = {
+            name: self._tracked[key].follow(settings.groups[name], readings[name], cluster.nodes.values())
             for name, key in keys.items()
         }
+        conflicts = _conflicts(settings, known)
+        readings |= conflicts
+        self._match(cluster, {name: each for name, each in known.items() if name not in conflicts})
         found = {}
         for name, key in keys.items():
             resource, tracked = settings.groups[name], self._tracked[key]
@@ -90,7 +105,7 @@ class Survey:
         cluster: Cluster,
         settings: Settings,
         resource: NodeGroup,
-        inventory: Inventory | Why,
+        reading: Inventory | Why,
         memory: GroupMemory,
         tracked: _Tracked,
         now: float,
@@ -98,20 +113,23 @@ class Survey:
         name, spec = resource.metadata.name, resource.spec
         bare = Group(resource, settings.policy_of(resource), memory, None)
         bare = replace(bare, held=settings.why_held(name), pause=settings.pause(resource))
-        if isinstance(inventory, Why):
-            tracked.roster.interrupt()
-            return _unreadable(bare, inventory, tracked.group, cluster)
+        problem = reading if isinstance(reading, Why) else None
+        if name not in self._matched:
+            return replace(bare, problem=problem)
+        inventory, matched = self._matched[name]
         known = templates.promised(resource, inventory, memory.learned)
-        matched = self._matched[name][1]
         members = tracked.roster.members(resource, inventory, memory, known, matched, self._strangers, now)
+        if problem:
+            tracked.roster.interrupt()
         healthy = (
             m.node for m in members if m.state == State.READY and m.node and m.machine and not m.machine.outdated
         )
-        learned = learn(resource, inventory, memory, nlargest(SAMPLE, healthy, lambda n: n.created), cluster.live, now)
+        sample = nlargest(SAMPLE, healthy, lambda node: node.created)
+        learned = memory.learned if problem else learn(resource, inventory, memory, sample, cluster.live, now)
         if learned != memory.learned:
             memory = memory.model_copy(update={"learned": learned})
             known = templates.promised(resource, inventory, learned)
-        template = templates.expected(known, learned) if known else None
+        template = templates.expected(known, learned) if known and learned else known
         maxima = [size for size in (spec.max_size, inventory.max_size) if size is not None]
         max_size = min(maxima, default=0)
         scheduled = (s.min_size for s in spec.schedules if s.is_open(now, _lead(s.lead_time, spec.provision_timeout)))
@@ -119,13 +137,14 @@ class Survey:
         return replace(
             bare,
             memory=memory,
-            inventory=inventory if maxima else replace(inventory, cannot_grow=_NO_MAXIMUM),
+            problem=problem,
+            inventory=None if problem else inventory if maxima else replace(inventory, cannot_grow=_NO_MAXIMUM),
             members=tuple(members),
             target=max(inventory.target, memory.order.to_size if memory.order else 0),
             min_size=min([max(spec.min_size or 0, inventory.min_size or 0, *scheduled), *maxima]),
             max_size=max_size,
             template=template,
-            static_pods=templates.static_pods(learned),
+            static_pods=templates.static_pods(learned) if learned else (),
             price=price,
             price_source=price_source,
             spot=inventory.spot or (template is not None and is_spot(template.labels)),
@@ -148,35 +167,28 @@ def _next_change(group: Group, now: float) -> float:
     return min([now + (5 if group.resource.spec.schedules else 300), *(end for end in ends if end > now)])
 
 
-def _without_rivals(settings: Settings, inventories: Mapping[str, Inventory | Why]) -> dict[str, Inventory | Why]:
+def _conflicts(settings: Settings, inventories: Mapping[str, Inventory]) -> dict[str, Why]:
     """Of two groups that claim the same machines, the older keeps them."""
-    readings = {name: inventories.get(name, _UNREAD) for name in settings.groups}
+    conflicts: dict[str, Why] = {}
     owners: dict[object, str] = {}
-    for name in sorted(readings, key=lambda name: (settings.groups[name].metadata.creation_timestamp, name)):
-        if isinstance(reading := readings[name], Inventory):
-            # One cloud group can be reached by two ways, under two identities; its machines give it away.
-            ids = [m.provider_id or m.id for m in reading.machines[:32]]
-            claims = [("group", reading.identity), *(each for each in ids if "://" in each)]
-            if owner := next((owners[claim] for claim in claims if claim in owners), None):
-                readings[name] = Why("Conflict", f"NodeGroup {owner} manages the same machines: delete one of the two")
-            else:
-                owners |= dict.fromkeys(claims, name)
-    return readings
+    for name in sorted(inventories, key=lambda name: (settings.groups[name].metadata.creation_timestamp, name)):
+        # One cloud group can be reached by two ways, under two identities; its machines give it away.
+        ids = [m.provider_id or m.id for m in inventories[name].machines[:32]]
+        claims = [("group", inventories[name].identity), *(each for each in ids if "://" in each)]
+        if owner := next((owners[claim] for claim in claims if claim in owners), None):
+            conflicts[name] = Why("Conflict", f"NodeGroup {owner} manages the same machines: delete one of the two")
+        else:
+            owners |= dict.fromkeys(claims, name)
+    return conflicts
 
 
-def _unreadable(bare: Group, problem: Why, last: Group | None, cluster: Cluster) -> Group:
-    """What was on its way still is, and still counts towards limits."""
-    if last is None or problem.reason == "Conflict":
-        return replace(bare, problem=problem)
-    members = tuple(
-        member._replace(node=cluster.nodes[member.node.name]) if member.node else member
-        for member in last.members
-        if member.node is None or member.node.name in cluster.nodes
-    )
-    kept = {
-        name: getattr(last, name) for name in ("target", "min_size", "max_size", "template", "price", "price_source")
-    }
-    return replace(bare, problem=problem, members=members, **kept)
+def _recalled(resource: NodeGroup, nodes: Iterable[Node]) -> Inventory:
+    """What the last operator's status says of a group that this one has never been able to read."""
+    status = resource.status
+    machines = tuple(Machine(node.provider_id, "running") for node in former_members(resource, nodes))
+    template = templates.from_spec(status.template) if status.template else None
+    price = status.price_per_hour if status.price_source == "Provider" else None
+    return Inventory(resource.metadata.name, status.last_target or 0, machines, template=template, price=price)
 
 
 def _price(

@@ -35,7 +35,7 @@ def back_off(policy: BackoffPolicy, last: Backoff | None, why: Why, now: float) 
     if last and now < last.until:
         return last  # more news of the same failure
     repeats = last is not None and now < last.failed_at + policy.reset_after
-    span = min(policy.max, 2 * last.duration if last and repeats else policy.initial)
+    span = min(policy.max, max(policy.initial, 2 * last.duration if last and repeats else 0.0))
     message = why.message[:_LONGEST_MESSAGE]
     return Backoff(until=now + span, failed_at=now, duration=span, reason=why.reason, message=message)
 

@@ -14,15 +14,20 @@ _FIRST_REPORT_SECONDS = 120  # a node that turned unready this soon after it reg
 _CLOCK_SKEW = 5
 
 
+def former_members(group: NodeGroup, nodes: Iterable[Node]) -> list[Node]:
+    """The nodes that the group's status lists."""
+    was_member = membership.reader(group.status.members) if group.status.members else None
+    return [node for node in nodes if was_member(node.name)] if was_member else []
+
+
 class Roster:
     """Remembers what no single reading shows: since when a machine has lacked its node, or a node its machine."""
 
-    def __init__(self, group: NodeGroup, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self._machines: dict[str, Member] | None = None
         self._unfilled: list[float] = []
         self._machineless: dict[str, float] = {}
-        was_member = membership.reader(group.status.members) if group.status.members else None
-        self._nodes = {node.uid: node.name for node in nodes if was_member and was_member(node.name)}
+        self._nodes = {node.uid for node in nodes}
 
     def interrupt(self) -> None:
         """A failed reading: what seemed gone must be confirmed afresh."""
@@ -62,7 +67,7 @@ class Roster:
         ghosts = self._ghosts(strangers, timeout, now)
         self._machines = current
         members = [*current.values(), *unfilled, *ghosts]
-        self._nodes = {member.node.uid: member.node.name for member in members if member.node}
+        self._nodes = {member.node.uid for member in members if member.node}
         return members
 
     def _ordered_at(self, memory: GroupMemory, timeout: float, now: float) -> float:

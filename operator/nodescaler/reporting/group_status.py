@@ -30,7 +30,7 @@ def group_status(group: Group, pass_: Pass, before: Sequence[Condition]) -> Node
         price_source=group.price_source if _has_price(group) else None,
         template=_template(group.template) if group.template else None,
         # The command line must still know the group's nodes while its provider cannot be read.
-        members=_digest(nodes) if known else group.resource.status.members,
+        members=_digest(nodes) if known or nodes else group.resource.status.members,
         conditions=conditions,
     )
 

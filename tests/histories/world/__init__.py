@@ -61,8 +61,9 @@ class World:
         self.check()
 
     def until(self, condition, within=600, every=_GLANCE_SECONDS):
-        """Gives the seconds that it took."""
+        """Gives the seconds that it took. It first looks once the controllers have had their turn."""
         began = self.time
+        self.run(every)
         while not condition():
             assert self.time < began + within, f"it did not happen within {within}s"
             self.run(every)

@@ -156,9 +156,7 @@ class Kubernetes:
         claims = defaultdict(list)
         for pod in self._pods.values():
             claims[node_of(pod) or pod["status"].get("nominatedNodeName")].append(pod)
-        room = [
-            (node["spec"], node["status"], [name_of(p) for p in claims[name]]) for name, node in self._nodes.items()
-        ]
+        room = list(self._nodes.values()), [name for name, pod in self._pods.items() if node_of(pod)]
         has_changed, self._room = room != self._room, room
         for pod in [pod for pod in self._pods.values() if not node_of(pod)]:
             if has_changed or "conditions" not in pod["status"]:

@@ -1,0 +1,301 @@
+"""Histories: users, nodes, clouds and networks do as they like, and the referee watches the operator."""
+
+import sys
+import traceback
+from collections import Counter
+from itertools import count
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from tests.histories.rest import come_to_rest, heal
+from tests.histories.world import World
+from tests.histories.world.api_server import is_ready
+from tests.histories.world.cloud import READ_FAULTS, SHORTAGES, WRITE_FAULTS
+from tests.histories.world.kubernetes import taints_of
+from tests.histories.world.referee import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from tests.histories.world.replica import API_FAULTS, SETTINGS
+from tests.support import objects
+
+STEPS = 12
+QUICK_POLICY = {
+    "scaleUp": {"backoff": {"initial": "5s", "max": "10s"}},
+    "scaleDown": {"unneededTime": "3s", "delayAfterAdd": "3s", "delayAfterFailure": "5s", "evictionTimeout": "10s"},
+    "repair": {"unreadyTime": "8s", "interval": "3s"},
+}
+GROUPS = {
+    "small": {"cpu": 2, "price": 1.0},
+    "large": {"cpu": 8, "price": 3.0},
+    "medium": {"cpu": 4, "price": 1.7, "labels": {"disk": "fast"}},
+}
+APPS = {
+    "web": {"cpu": "900m"},
+    "batch": {"cpu": "1500m", "grace": 8},
+    "apart": {"cpu": "400m", "affinity": objects.affinity("apart")},
+    "picky": {"cpu": "1", "nodeSelector": {"disk": "fast"}},
+    "guarded": {"cpu": "500m", "annotations": {SAFE_TO_EVICT: "false"}},
+    "giant": {"cpu": "5"},
+}
+
+one_of = st.sampled_from
+groups, apps, picks = one_of(list(GROUPS)), one_of(list(APPS)), st.integers(0, 11)
+# After each step the load may swing. Then seconds pass, or an act is waited for, so that the next step strikes in the
+# midst of things.
+SWINGS = (5, -4, 0, -7, 0, 2)
+WAITS = (6.0, "drains", "orders", 0.01, "evictions", 10.0, "marks", 1.0, "replacements", 0.3, "nominations")
+waits = one_of([(SWINGS[n % len(SWINGS)], WAITS[n % len(WAITS)]) for n in range(len(SWINGS) * len(WAITS))])
+pools = st.fixed_dictionaries(
+    {"nodes": one_of([2, 0, 1, 3]), "shortage": one_of(SHORTAGES), "leaves_nodes": st.booleans()}
+)
+policies = one_of(
+    [
+        *({"limits": {"nodes": most}} for most in (5, 3, 8, None)),
+        *({"limits": {"resources": {"cpu": most}}} for most in (12, 24)),
+        *({"limits": {"pricePerHour": most}} for most in (6, 10)),
+        *({"scaleDown": {"maxDrains": most, "maxEmpty": most}} for most in (1, 2, "50%")),
+        *({"scaleDown": {"mode": mode}} for mode in ("Replace", "Remove", "Empty", "Never")),
+        *({"mode": mode} for mode in ("DryRun", "Active")),
+        {"scaleUp": {"steering": False}},
+        {"headroom": [{"pods": 1, "requests": {"cpu": 1}}]},
+    ]
+)
+
+
+class Histories(RuleBasedStateMachine):
+    def __init__(self, totals):
+        super().__init__()
+        self.world, self._totals = World(), totals
+        self._jobs = count()
+
+    @initialize(
+        first=st.tuples(pools, pools, pools),
+        replicas=st.tuples(one_of([4, 2, 7]), one_of([1, 0, 3]), one_of([0, 2])),
+        has_daemon=st.booleans(),
+        has_stranger=st.booleans(),
+        policy=policies,
+    )
+    def begin(self, first, replicas, has_daemon, has_stranger, policy):
+        world = self.world
+        world.policy(**QUICK_POLICY)
+        world.policy(**policy)
+        for name, traits in zip(GROUPS, first, strict=True):
+            pool = self._apply_group(name, traits["nodes"] if name != "large" else traits["nodes"] // 2)
+            pool.shortage, pool.leaves_nodes = traits["shortage"], traits["leaves_nodes"]
+        for name, number in zip(APPS, replicas, strict=False):
+            world.app(name, number, **APPS[name])
+        if has_daemon:
+            world.app("agent", None, "100m", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
+        if has_stranger:
+            world.stranger("stranger", cpu=2)
+        world.start()
+        world.run(1)
+
+    def _apply_group(self, name, nodes=0):
+        return self.world.group(name, nodes=nodes, maxSize=5, provisionTimeout="12s", **GROUPS[name])
+
+    def _after(self, kind, words, wait):
+        world, (swing, wait) = self.world, wait
+        world.referee.note(kind, str(words))
+        if swing:
+            replicas = (world.api.objects["replicasets"]["web"]["spec"]["replicas"] + swing) % 13
+            world.scale("web", replicas)
+            world.referee.note("scalings", f"web to {replicas}")
+        if isinstance(wait, str):
+            world.run_to(wait, within=6)
+        else:
+            world.run(wait)
+        if not world.operator.is_alive:
+            world.start()
+            world.run(1)
+
+    def _managed_node(self, pick):
+        nodes = [(pool, vm) for pool in self.world.cloud.pools.values() for vm in pool.alive]
+        nodes = [(pool, vm) for pool, vm in nodes if vm.node in self.world.nodes]
+        return nodes[pick % len(nodes)] if nodes else (None, None)
+
+    # Pods come and go
+
+    @rule(wait=waits)
+    def a_while_passes(self, wait):
+        self._after("lulls", "", wait)
+
+    @rule(app=apps, replicas=one_of([3, 0, 1, 5, 2]), wait=waits)
+    def an_app_is_scaled(self, app, replicas, wait):
+        self.world.app(app, replicas, **APPS[app])
+        self._after("scalings", f"{app} to {replicas}", wait)
+
+    @rule(annotations=one_of([{}, {DO_NOT_DISRUPT: "true"}]), wait=waits)
+    def a_lone_pod_comes(self, annotations, wait):
+        self.world.pod(name := f"job-{next(self._jobs)}", "300m", annotations=annotations)
+        self._after("lone pods", name, wait)
+
+    @rule(pick=picks, wait=waits)
+    def a_pod_is_deleted(self, pick, wait):
+        if names := list(self.world.pods):
+            self.world.api.terminate(names[pick % len(names)])
+            self._after("pod deletions", names[pick % len(names)], wait)
+
+    @rule(app=one_of(["web", "batch", "apart"]), most=one_of([1, 0, 2]), wait=waits)
+    def a_budget_is_set(self, app, most, wait):
+        self.world.budget(app, most)
+        self._after("budget edits", f"{app} may lose {most}", wait)
+
+    # Policies and groups change
+
+    @rule(change=policies, wait=waits)
+    def the_policy_changes(self, change, wait):
+        self.world.policy(**change)
+        self._after("policy edits", change, wait)
+
+    @rule(group=groups, low=one_of([1, 0, 2]), room=one_of([3, 0, 1]), priority=one_of([0, 0, 1]), wait=waits)
+    def a_group_changes(self, group, low, room, priority, wait):
+        if group not in self.world.api.objects["nodegroups"]:
+            self._apply_group(group)
+        self.world.edit(group, minSize=low, maxSize=low + room, priority=priority)
+        self._after("group edits", f"{group} is {low} to {low + room}, priority {priority}", wait)
+
+    @rule(group=groups, wait=waits)
+    def a_group_is_deleted_or_applied_again(self, group, wait):
+        if group in self.world.api.objects["nodegroups"]:
+            self.world.delete("nodegroups", group)
+            self._after("group edits", f"{group} is deleted", wait)
+        else:
+            self._apply_group(group)
+            self._after("group edits", f"{group} is applied again", wait)
+
+    @rule(value=one_of(["all", "disruption", None]), group=one_of([None, *GROUPS]), wait=waits)
+    def the_stop_button_is_used(self, value, group, wait):
+        if group is None or group in self.world.api.objects["nodegroups"]:
+            self.world.pause(value, group)
+            self._after("pauses", f"{value} on {group or 'the policy'}", wait)
+
+    # Nodes fail
+
+    @rule(
+        pick=picks,
+        how=one_of(["turns", "loses its machine", "loses its Node", "is cordoned", "is tainted"]),
+        wait=waits,
+    )
+    def a_node_is_struck(self, pick, how, wait):
+        world, (pool, vm) = self.world, self._managed_node(pick)
+        if vm is None:
+            return
+        node = world.nodes[vm.node]
+        if how == "turns":
+            pool.set_ready(vm, not is_ready(node))
+        elif how == "loses its machine":
+            pool.destroy(vm)
+        elif how == "loses its Node":
+            world.api.remove("nodes", vm.node)
+        elif how == "is tainted":
+            theirs = objects.taint("theirs", effect="PreferNoSchedule")
+            taints = [theirs, *(each for each in taints_of(node) if each != theirs)]
+            world.api.merge("nodes", vm.node, {"spec": {"taints": taints}})
+        elif not node["spec"].get("unschedulable"):
+            world.cordon(vm.node)
+        self._after("node faults", f"{vm.node} {how}", wait)
+
+    # Providers fail
+
+    @rule(group=one_of([None, *GROUPS]), fault=one_of([*reversed(WRITE_FAULTS), None]), wait=waits)
+    def writes_to_the_cloud_fail(self, group, fault, wait):
+        for name in [group] if group else GROUPS:
+            self.world.cloud.pools[name].writes = fault
+        self._after("provider faults", f"writes to {group or 'all'}: {fault}", wait)
+
+    @rule(group=groups, fault=one_of([*READ_FAULTS, None]), wait=waits)
+    def reads_of_the_cloud_fail(self, group, fault, wait):
+        self.world.cloud.pools[group].reads = fault
+        self._after("provider faults", f"reads of {group}: {fault}", wait)
+
+    @rule(group=groups, more=one_of([0, 1, 100]), wait=waits)
+    def the_stock_changes(self, group, more, wait):
+        pool = self.world.cloud.pools[group]
+        pool.stock = len(pool.alive) + more
+        pool.launch()
+        self._after("stock changes", f"{group} has {more} left", wait)
+
+    @rule(group=groups, boot=one_of([None, 10.0, 13.0, 3.0]), wait=waits)
+    def machines_boot_otherwise(self, group, boot, wait):
+        self.world.cloud.pools[group].boot = boot
+        self._after("provider faults", f"{group} boots in {boot}", wait)
+
+    # The API server fails
+
+    @rule(plural=one_of(["pods", "nodes", *SETTINGS, "poddisruptionbudgets"]), seconds=one_of([8, 2, 25]), wait=waits)
+    def a_watch_lags(self, plural, seconds, wait):
+        self.world.api.lag(plural, seconds)
+        self._after("watch faults", f"{plural} lag for {seconds}s", wait)
+
+    @rule(plural=one_of(["pods", "nodes", *SETTINGS]), compact=st.booleans(), wait=waits)
+    def a_watch_breaks(self, plural, compact, wait):
+        self.world.cut(plural, compact)
+        self._after("watch faults", f"{plural} are cut off, compacted: {compact}", wait)
+
+    @rule(fault=one_of(API_FAULTS), seconds=one_of([2.0, 8.0]), wait=waits)
+    def the_api_server_fails(self, fault, seconds, wait):
+        self.world.fail_api(fault, seconds)
+        self._after("API faults", f"it {fault} for {seconds}s", wait)
+
+    # The operator dies
+
+    @rule(wait=waits)
+    def the_operator_is_killed(self, wait):
+        self.world.operator.kill()
+        self._after("outages", "no operator runs", wait)
+
+    @rule(
+        prefix=one_of(["", "grow", "nodes", "eviction", "delete", "nodegroups"]),
+        writes=one_of([1, 2, 3]),
+        when=one_of(["dies_before", "dies_after"]),
+        wait=waits,
+    )
+    def the_operator_will_die_at_a_write(self, prefix, writes, when, wait):
+        seen = count(1)
+        setattr(self.world.operator, when, lambda write: prefix in write and next(seen) == writes)
+        self._after("traps", f"it {when} write {writes} of {prefix or 'any kind'}", wait)
+
+    @invariant()
+    def no_promise_is_broken(self):
+        self.world.check()
+
+    def teardown(self):
+        world, error = self.world, sys.exception()
+        try:
+            if error is None and world.operator:
+                world.referee.note("histories", "faults stop")
+                heal(world)
+                come_to_rest(world)
+                self._totals.update(world.counts, seconds=round(world.time))
+        except Exception as late:
+            error = late
+            raise
+        finally:
+            if isinstance(error, Exception):
+                error.add_note(world.story())
+            world.close()
+
+
+def run_histories(number, first_seed, totals, shrink=False):
+    """Adds what happened in them to `totals`. Raises at the first broken promise, with that history."""
+    options = settings(
+        max_examples=number,
+        stateful_step_count=STEPS,
+        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(first_seed)(lambda: Histories(totals)), settings=options)
+
+
+def run_batch(number, first_seed, shrink):
+    """For a worker process: the totals, and the failure if there was one."""
+    totals = Counter()
+    try:
+        run_histories(number, first_seed, totals, shrink)
+    except Exception:
+        return totals, traceback.format_exc(-4)
+    return totals, None

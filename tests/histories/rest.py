@@ -1,0 +1,77 @@
+"""What must come true once faults stop."""
+
+from math import inf
+
+from tests.histories.world import Broken
+from tests.histories.world.api_server import is_ready, is_terminating
+from tests.histories.world.kubernetes import fits, is_daemon, name_of, node_of
+from tests.histories.world.referee import Wishes, marks_on
+
+QUIET_SECONDS = 25.0
+"""Longer than all of the policy's timers, one after another."""
+_PATIENCE_SECONDS = 900.0
+_DEAREST_ESTIMATE = 0.5
+
+
+def heal(world):
+    """Ends every fault and every pause. Nodes and machines that were lost stay lost."""
+    world.api_fault = None
+    world.api.catch_up()
+    world.deaf_until = min(world.deaf_until, world.loop.now() + 2)
+    for pool in world.cloud.pools.values():
+        pool.reads = pool.writes = None
+        pool.stock, pool.boot = 1000, 3.0
+        pool.launch()
+    for group in list(world.api.objects["nodegroups"]):
+        world.pause(None, group)
+    world.pause(None)
+    world.policy(mode="Active")
+    world.operator.dies_before = world.operator.dies_after = lambda write: False
+    if not world.operator.is_alive:
+        world.start()
+
+
+def _could_help(world, pool, pod):
+    wishes = Wishes(world.api.objects["nodegroups"], world.api.objects["autoscalerpolicies"]["default"])
+    daemons = [each["spec"]["template"] for each in world.api.objects["daemonsets"].values()]
+    owned = {vm.node for name in wishes.groups for vm in world.cloud.pools[name].alive}
+    others = [node for name, node in world.nodes.items() if name not in owned]
+    has_room = pool.target < wishes.of(pool.name, "maxSize", inf)
+    has_room = has_room and world.referee.within_limits(wishes, pool, 1, others, _DEAREST_ESTIMATE)
+    return has_room and (pod is None or fits(pod, pool.blank_node("next"), daemons))
+
+
+def loose_ends(world):
+    groups = world.api.objects["nodegroups"]
+    pools = [world.cloud.pools[name] for name in groups]
+    for name, pod in world.pods.items():
+        if not node_of(pod) and not is_daemon(pod) and any(_could_help(world, pool, pod) for pool in pools):
+            yield f"unplaced: {name} could be helped"
+        if pod["status"].get("nominatedNodeName"):
+            yield f"left over: {name} is still nominated"
+    for name, node in world.nodes.items():
+        if ours := [mark for mark in marks_on(node) if (name, mark) not in world.referee.foreign]:
+            yield f"left over: {name} still has {sorted(ours)}"
+    for pool in pools:
+        if "order" in world.status(pool.name) or pool.unfilled or pool.in_flight:
+            yield f"left over: {pool.name} has an open order"
+        if pool.target < groups[pool.name]["spec"].get("minSize", 0) and _could_help(world, pool, None):
+            yield f"minimum: {pool.name} has only {pool.target}"
+        for vm in pool.vms.values():
+            if vm.state != "running" or vm.node not in world.nodes:
+                yield f"left over: the machine {vm.id} is {vm.state}, and no working node"
+    for pod in world.pods.values():
+        if is_terminating(pod) and is_ready(world.nodes.get(node_of(pod), {})):
+            yield f"restless: {name_of(pod)} is stopping"
+
+
+def come_to_rest(world):
+    began = world.time
+    while True:
+        world.run(max(2.0, max(began, world.referee.acted_at) + QUIET_SECONDS - world.time))
+        is_quiet = world.time >= world.referee.acted_at + QUIET_SECONDS
+        loose = next(loose_ends(world), None) if is_quiet else "restless: the operator keeps acting"
+        if loose is None:
+            return
+        if world.time > began + _PATIENCE_SECONDS:
+            raise Broken(loose)
