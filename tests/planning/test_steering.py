@@ -12,7 +12,7 @@ SOFT = "preferredDuringSchedulingIgnoredDuringExecution"
 def steered(*objects, age=0):
     scene = Scene(group("a", labels={ZONE: "a"}), node("a-1", labels={ZONE: "a"}, ready=age > 0, age=age), *objects)
     plan = scene.scale_up()
-    return {each.name: seat.node for each, seat in plan_steering(scene.last, plan, scene.after).items()}
+    return {each.name: seat.node for each, seat in plan_steering(scene.last, plan, scene.after, scene.seating).items()}
 
 
 def prefers_zone(zone):
@@ -61,3 +61,12 @@ def test_a_daemon_sets_pod_is_steered_to_its_own_node():
     pinned = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own]}}}
     agent = pod("agent", affinity=pinned, annotations={"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"})
     assert steered(agent) == {"agent": "a-1"}
+
+
+def test_of_pods_that_spread_together_only_one_is_nominated_to_a_node_at_a_time():
+    assert len(steered(replicas("web", 3, topologySpreadConstraints=spread("web")))) == 1
+
+
+def test_nominations_are_withdrawn_when_no_pod_lands_on_a_ready_node():
+    assert steered(pod("p"), age=1)
+    assert not steered(pod("p"), age=5)

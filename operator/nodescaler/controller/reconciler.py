@@ -18,7 +18,7 @@ from nodescaler.planning.results import Health, Increase, Result, ScaleUp
 from nodescaler.planning.scale_up import plan_scale_up
 from nodescaler.planning.seating import Seating
 from nodescaler.planning.situation import Situation
-from nodescaler.planning.steering import plan_steering
+from nodescaler.planning.steering import STALL_SECONDS, plan_steering
 from nodescaler.reporting.metrics import Metrics
 from nodescaler.reporting.reporter import Pass, Reporter
 
@@ -67,7 +67,9 @@ class Reconciler:
             self._tasks.create_task(self._report_failures(report, orders, answers))
         for repair in self._repairs.due(plan_repairs(situation, health)):
             self._tasks.create_task(self._repairs.carry_out(repair))
-        self._steering.aim(plan_steering(situation, scale_up, after))
+        self._steering.aim(steered := plan_steering(situation, scale_up, after, self._seating))
+        if any(seat.state == "ready" for seat in steered.values()):
+            self._pacing.wake(situation.now + STALL_SECONDS / 2)
         if scale_up.revisit_at is not None:
             self._pacing.wake(max(scale_up.revisit_at, self._context.now() + _REVISIT_SECONDS))
 

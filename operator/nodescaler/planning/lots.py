@@ -23,6 +23,7 @@ from nodescaler.scheduling.pod_topology_spread import tally, with_key
 
 _ANY_NUMBER = 10**6
 _NODES_TO_PART_REPLICAS = 3
+_LARGE_NODE_SURCHARGE = 5
 
 
 @dataclass
@@ -128,10 +129,6 @@ def as_problem(
 ) -> Problem:
     needs = [dict(lot.pods[0].shape.requests) for lot in lots]
     room = {name: snapshot.free[name][options].clip(0) for name in sorted({name for need in needs for name in need})}
-    for name in room.keys() & {"cpu", "memory"} if margin else ():
-        # Never so much that a pod would need a larger node.
-        largest = np.max([lot.allowed * need.get(name, 0) for need, lot in zip(needs, lots, strict=True)], axis=0)
-        room[name] = np.maximum(largest, (room[name] * (1 - margin)).astype(np.int64))
     for need, lot in zip(needs, lots, strict=True):
         for driver, count in fit.attachments(snapshot, lot.pods[0]).items():
             need[f"volumes of {driver}"] = count
@@ -155,7 +152,17 @@ def as_problem(
         limit_left=np.array([max(0.0, limit.left) for limit in allowance.limits], float),
         clashes=[indexes for indexes in sharing.values() if len(indexes) > 1],
     )
-    return _parting_replicas(problem, lots)
+    divisible = [index for index, name in enumerate(room) if name in ("cpu", "memory")]
+    return _parting_replicas(_with_margin(problem, divisible, margin) if margin and divisible else problem, lots)
+
+
+def _with_margin(problem: Problem, resources: list[int], margin: float) -> Problem:
+    """Leaves room free, and prefers many nodes to few: then every zone still has a node coming when others are full."""
+    needs, room = problem.needs[:, resources], problem.room.copy()
+    largest = (needs[:, None, :] * problem.allowed[:, :, None]).max(axis=0)  # no pod is pushed onto a larger node
+    room[:, resources] = np.maximum(largest, room[:, resources] * (1 - margin))
+    share = (room[:, resources] / (problem.counts @ needs.astype(float)).clip(1)).min(axis=1).clip(max=1)
+    return replace(problem, room=room, prices=problem.prices * (1 + _LARGE_NODE_SURCHARGE * margin * share))
 
 
 def _parting_replicas(problem: Problem, lots: Sequence[Lot]) -> Problem:

@@ -6,26 +6,35 @@ import numpy as np
 
 from nodescaler.cluster.group import State
 from nodescaler.cluster.pod import Pod
+from nodescaler.cluster.selectors import PodSelector
 from nodescaler.cluster.shape import AffinityTerm, Preferences
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.results import ScaleUp, Seat
-from nodescaler.planning.seating import NEW_NODE_SECONDS
+from nodescaler.planning.seating import NEW_NODE_SECONDS, Seating
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import node_affinity
 from nodescaler.scheduling.pod_topology_spread import tally
 
+STALL_SECONDS = 2.0
+"""If no pod lands for this long on nodes that are ready, our nominations may be in the way, and are withdrawn."""
 
-def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot) -> dict[Pod, Seat]:
+
+def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot, seating: Seating) -> dict[Pod, Seat]:
     """In the plan's order, the largest pods first: they are the ones that a stray pod strands."""
-    steered = {}
+    steered, spreading = {}, set[tuple[str, PodSelector]]()
     for pod, seat in (*_daemon_seats(situation), *scale_up.seats.items()):
         group, member = situation.managed.get(seat.node, (None, None))
         if group is None or member is None or group.held or not group.policy.scale_up.steering:
             continue
-        is_new = seat.state == "starting" or situation.now < member.since + NEW_NODE_SECONDS
+        is_filling = situation.now < max(member.since + 1, seating.landed_at) + STALL_SECONDS
+        if seat.state != "starting" and not (is_filling and situation.now < member.since + NEW_NODE_SECONDS):
+            continue
+        # The scheduler counts a node's nominees in its skew, so two that spread together would block each other.
+        skews = {(seat.node, spread.selector) for spread in pod.shape.spread}
         wishes = pod.shape.preferences
-        if is_new and (wishes is None or _are_met(after, pod, wishes, after.rows[seat.node])):
+        if spreading.isdisjoint(skews) and (wishes is None or _are_met(after, pod, wishes, after.rows[seat.node])):
             steered[pod] = seat
+            spreading |= skews
     return steered
 
 
