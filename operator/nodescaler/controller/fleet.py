@@ -18,8 +18,8 @@ from nodescaler.cluster.state import Cluster
 from nodescaler.controller.gate import OUTDATED, Gate
 from nodescaler.controller.link import Link, Wiring
 from nodescaler.controller.orders import Orders
-from nodescaler.kube.client import ApiError
 from nodescaler.kube.census import names_by_uid
+from nodescaler.kube.client import ApiError
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.groups import Survey
 from nodescaler.planning.repair import disappointments, why_failed

@@ -118,6 +118,7 @@ def _template(template: Template) -> TemplateSpec:
         allocatable=_spelled(template.allocatable),
         labels=dict(template.labels),
         taints=taints,
+        startup_taints=[],  # pydantic is slow to look up a default factory here
         volume_limits=dict(template.volume_limits),
         local_storage={name: quantity.spell("memory", size) for name, size in template.local_storage.items()},
     )
