@@ -206,3 +206,11 @@ def test_a_volume_is_local_when_its_affinity_names_a_node(key, is_local):
     here, there = (record(node(name, labels={key: name})) for name in "xy")
     assert [each.name for each in tables.local_volumes(here)] == ["v"] * is_local
     assert tables.local_volumes(there) == []
+
+
+@pytest.mark.parametrize(("values", "allowed"), [(10, {"x"}), (1000, set())])
+def test_a_claim_with_an_oversized_selector_matches_no_volume(values, allowed):
+    picky = claim("a")
+    unwanted = {"key": "k", "operator": "NotIn", "values": list(map(str, range(values)))}
+    picky["spec"]["selector"] = {"matchExpressions": [unwanted]}
+    assert hosts(forked(LOCAL, node("x"), volume("v", at="x"), picky), user("a")) == allowed

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nodescaler.cluster.selectors import Labels, PodSelector, Requirement
+from nodescaler.cluster.selectors import Labels, PodSelector, Requirement, integer
 
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]
@@ -173,7 +173,10 @@ class Column(Generic[K]):
     def meeting(self: "Column[str | None]", requirement: Requirement) -> Mask:
         """For a column of a label's values."""
         if requirement.operator in ("Gt", "Lt"):
-            return self.where(requirement, requirement.holds)
+            bound = int(*requirement.values)
+            numbers = self._answers("number", lambda value: integer(value) or 0, np.int64)
+            compared = numbers > bound if requirement.operator == "Gt" else numbers < bound
+            return self.where("is a number", lambda value: integer(value) is not None) & compared
         listed = self.among(requirement.values if requirement.operator in ("In", "NotIn") else frozenset((None,)))
         return listed if requirement.operator in ("In", "DoesNotExist") else ~listed
 

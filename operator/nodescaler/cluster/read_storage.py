@@ -24,7 +24,7 @@ from nodescaler.cluster.storage import (
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _NAMES_ONE_NODE = re.compile(r"(.*[-./_])?(host|node)(-?name|-?id)?", re.IGNORECASE)
 _LARGEST_SIZE = 2**56  # so that the claims of one pod add up within 64 bits
-_MOST_REQUIREMENTS = 64
+_MOST_SELECTOR_BYTES = 2048
 _NOTHING: dict[str, str] = {}
 _demands, _reaches = Shared[Demand](), Shared[tuple[NodeTerm, ...]]()
 
@@ -45,8 +45,8 @@ def _demand(source: wire.Loose, quantities: Json | None) -> Demand:
 
     def read() -> Demand:
         selector = read_selector(spec.get("selector")) or ()
-        if len(selector) > _MOST_REQUIREMENTS:
-            selector = (Requirement("", "In"),)  # too large to try on every volume, so it is taken to match none
+        if len(json.encode(spec.get("selector"))) > _MOST_SELECTOR_BYTES:
+            selector = (Requirement("", "In"),)  # too large to keep, so it is taken to match no volume
         return Demand(name, _size(size), frozenset(modes), mode, attributes, selector)
 
     return _demands.get(json.encode((name, size, modes, mode, attributes, spec.get("selector"))), read)

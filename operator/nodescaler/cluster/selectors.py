@@ -16,7 +16,7 @@ _LABEL_VALUE = re.compile(f"({_NAME})?")
 _LABEL_KEY = re.compile(f"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
 
 
-def _integer(text: str | None) -> int | None:
+def integer(text: str | None) -> int | None:
     """As Go reads it: Python's `int` also takes `1_000`, and has no limit."""
     return int(text) if text and _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
@@ -36,7 +36,7 @@ class Requirement(NamedTuple):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        number, bound = _integer(value), _integer(next(iter(self.values), None))
+        number, bound = integer(value), integer(next(iter(self.values), None))
         if number is None or bound is None:
             return False
         return number > bound if self.operator == "Gt" else number < bound
@@ -87,7 +87,7 @@ def _is_well_formed(entry: Json) -> bool:
     if not _LABEL_KEY.fullmatch(entry["key"]) or not all(map(_LABEL_VALUE.fullmatch, values)):
         return False
     if entry["operator"] in ("Gt", "Lt"):
-        return len(values) == 1 and _integer(values[0]) is not None
+        return len(values) == 1 and integer(values[0]) is not None
     return entry["operator"] in (("In", "NotIn") if values else ("Exists", "DoesNotExist"))
 
 
