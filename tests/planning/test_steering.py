@@ -63,8 +63,10 @@ def test_a_daemon_sets_pod_is_steered_to_its_own_node():
     assert steered(agent) == {"agent": "a-1"}
 
 
-def test_of_pods_that_spread_together_only_one_is_nominated_to_a_node_at_a_time():
-    assert len(steered(replicas("web", 3, topologySpreadConstraints=spread("web")))) == 1
+def test_pods_that_spread_together_are_nominated_one_at_a_time_once_no_other_pod_can_take_their_room():
+    twins = replicas("web", 3, topologySpreadConstraints=spread("web"))
+    assert len(steered(twins, pod("other"), age=1)) == 4
+    assert len(steered(twins, age=1)) == 1
 
 
 def test_nominations_are_withdrawn_when_no_pod_lands_on_a_ready_node():

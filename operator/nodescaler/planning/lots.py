@@ -23,7 +23,7 @@ from nodescaler.scheduling.pod_topology_spread import tally, with_key
 
 _ANY_NUMBER = 10**6
 _NODES_TO_PART_REPLICAS = 3
-_LARGE_NODE_SURCHARGE = 5
+_LARGE_NODE_SURCHARGE = 0.6  # on a node that could hold all the pods
 
 
 @dataclass
@@ -162,7 +162,7 @@ def _with_margin(problem: Problem, resources: list[int], margin: float) -> Probl
     largest = (needs[:, None, :] * problem.allowed[:, :, None]).max(axis=0)  # no pod is pushed onto a larger node
     room[:, resources] = np.maximum(largest, room[:, resources] * (1 - margin))
     share = (room[:, resources] / (problem.counts @ needs.astype(float)).clip(1)).min(axis=1).clip(max=1)
-    return replace(problem, room=room, prices=problem.prices * (1 + _LARGE_NODE_SURCHARGE * margin * share))
+    return replace(problem, room=room, prices=problem.prices * (1 + _LARGE_NODE_SURCHARGE * share))
 
 
 def _parting_replicas(problem: Problem, lots: Sequence[Lot]) -> Problem:

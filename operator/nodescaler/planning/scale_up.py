@@ -26,7 +26,7 @@ _LONGEST_LANDING_SECONDS = 10.0
 _SHOW_REFUSAL_SECONDS = 30.0
 _LEFTOVER_SHARE = 0.25
 _FEW_PODS = 20
-_FIRST_MARGIN, _SECOND_MARGIN = 0.02, 0.13
+_FIRST_MARGIN, _SECOND_MARGIN = 0.03, 0.14
 
 
 def plan_scale_up(situation: Situation, health: Health, seating: Seating | None = None) -> tuple[ScaleUp, Snapshot]:
@@ -123,7 +123,9 @@ def _too_early_to_tell(draft: Draft, left: list[Pod]) -> dict[Pod, None]:
     arriving = [group for group in situation.groups.values() if group.having(*ARRIVING)]
 
     # While new nodes fill, the scheduler puts some pods in others' seats. One purchase for all of those is cheaper.
-    lost_seat = (p for p in map(identity, left) if p in seating.displaced or seating.seats.get(p) in situation.managed)
+    lost_seat = (
+        p for p in map(identity, left) if p in seating.displaced or seating.seats.get(p) in draft.snapshot.rows
+    )
     seating.displaced = {pod: seating.displaced.get(pod, now) for pod in lost_seat}
     is_landing = bool(draft.seats) and (bool(arriving) or now < seating.landed_at + _LANDING_QUIET_SECONDS)
     is_patient = is_landing and now < min(seating.displaced.values(), default=now) + _LONGEST_LANDING_SECONDS

@@ -22,6 +22,9 @@ STALL_SECONDS = 2.0
 def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot, seating: Seating) -> dict[Pod, Seat]:
     """In the plan's order, the largest pods first: they are the ones that a stray pod strands."""
     steered, spreading = {}, set[tuple[str, PodSelector]]()
+    # The scheduler counts a node's nominees in its skew, so two that spread together block each other. That keeps
+    # their room while other pods could take it. After that, one at a time is nominated.
+    is_contested = any(not pod.shape.spread or seat.state != "ready" for pod, seat in scale_up.seats.items())
     for pod, seat in (*_daemon_seats(situation), *scale_up.seats.items()):
         group, member = situation.managed.get(seat.node, (None, None))
         if group is None or member is None or group.held or not group.policy.scale_up.steering:
@@ -29,8 +32,7 @@ def plan_steering(situation: Situation, scale_up: ScaleUp, after: Snapshot, seat
         is_filling = situation.now < max(member.since + 1, seating.landed_at) + STALL_SECONDS
         if seat.state != "starting" and not (is_filling and situation.now < member.since + NEW_NODE_SECONDS):
             continue
-        # The scheduler counts a node's nominees in its skew, so two that spread together would block each other.
-        skews = {(seat.node, spread.selector) for spread in pod.shape.spread}
+        skews = {(seat.node, spread.selector) for spread in pod.shape.spread if not is_contested}
         wishes = pod.shape.preferences
         if spreading.isdisjoint(skews) and (wishes is None or _are_met(after, pod, wishes, after.rows[seat.node])):
             steered[pod] = seat
