@@ -251,3 +251,18 @@ async def test_a_watch_that_cannot_go_on_leads_to_a_new_list(follow, line):
     follower, values = follow(client)
     await asyncio.sleep(10)
     assert (follower.fresh, set(values), values.lists) == (True, set("abc"), 2)
+
+
+async def test_an_object_nested_thousands_deep_is_listed_and_watched_like_any_other(client, follow):
+    async def create(name):
+        fields = msgspec.Raw(b'{"f:a":' * 3000 + b"{}" + b"}" * 3000)
+        entry = {"manager": "tenant", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+        metadata = {"name": name, "managedFields": [entry | {"fieldsV1": fields}]}
+        await client.create(CONFIG_MAPS, {"metadata": metadata, "data": {"value": "deep"}})
+
+    await create("listed")
+    follower, values = follow(client)
+    await eventually(lambda: follower.fresh)
+    await create("watched")
+    await eventually(lambda: values == {"listed": "deep", "watched": "deep"})
+    assert (await client.request("GET", f"{CONFIG_MAPS}/listed")).count(b'"f:a"') == 3000

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import aiohttp
 import msgspec
 
+from nodescaler.cluster.nesting import at_any_depth
 from nodescaler.kube.credentials import Credentials
 from nodescaler.kube.errors import ApiError, BadCredentials, WriteRefused
 
@@ -17,6 +18,8 @@ __all__ = ["JSON", "ApiError", "BadCredentials", "Client", "Json", "Params", "Wr
 
 Json = dict[str, Any]
 Params = Mapping[str, Any]
+
+_any_object = at_any_depth(msgspec.json.Decoder(Json).decode)
 
 JSON = "application/json"
 PATCH_TYPES = {
@@ -231,7 +234,7 @@ def _query(params: Params | None) -> dict[str, Any] | None:
 
 def _decode(body: bytes) -> Json:
     try:
-        return msgspec.json.decode(body, type=Json)
+        return _any_object(body)
     except msgspec.DecodeError as error:
         raise ApiError(0, "NoAnswer", f"the API server's answer is not a JSON object: {error}") from error
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 import structlog
 
+from nodescaler.cluster.nesting import at_any_depth
 from nodescaler.kube.client import Json, error_of
 
 log = structlog.get_logger()
@@ -56,9 +57,9 @@ class Event(msgspec.Struct, Generic[T_contra], gc=False):
     object: T_contra
 
 
-_stub = msgspec.json.Decoder(Stub).decode
-_raw_page = msgspec.json.Decoder(Page[msgspec.Raw]).decode
-_raw_event = msgspec.json.Decoder(Event[msgspec.Raw]).decode
+_stub = at_any_depth(msgspec.json.Decoder(Stub).decode)
+_raw_page = at_any_depth(msgspec.json.Decoder(Page[msgspec.Raw]).decode)
+_raw_event = at_any_depth(msgspec.json.Decoder(Event[msgspec.Raw]).decode)
 
 
 def page_metadata(body: bytes) -> Metadata:
@@ -79,7 +80,7 @@ class Delivery(Generic[T]):
         self._path = path
         self._sink = sink
         self._skipped_in_list: set[str] = set()
-        self._object = msgspec.json.Decoder(wire_type).decode
+        self._object = at_any_depth(msgspec.json.Decoder(wire_type).decode)
         self._page = msgspec.json.Decoder(Page[wire_type]).decode  # type: ignore[valid-type]
         self._event = msgspec.json.Decoder(Event[wire_type]).decode  # type: ignore[valid-type]
 
