@@ -73,10 +73,18 @@ class ScaleDown(Model):
     """A pod whose controller is not a built-in kind keeps its node."""
     min_replicas: Count = 0
     """A pod whose ReplicaSet or ReplicationController has fewer replicas than this keeps its node."""
+    keep_replicas_apart: bool = True
+    """No move gathers all of a controller's pods on one node, or in one zone if they ask to be spread."""
     min_saving_percent: Percent = 5.0
     """The share of the retired nodes' price that a replacement must save."""
     spot_to_spot: bool = False
     """Whether spot nodes may be replaced with cheaper spot nodes."""
+    load_balancer_delay: Duration = 60.0
+    """How long a node that a load balancer could target is excluded from it before its first eviction."""
+    eviction_timeout: Duration = 300.0
+    """How long a drain may wait for a refused eviction, with none of its pods still stopping, before it is undone."""
+    detach_timeout: Duration = 300.0
+    """How long a drained node waits for its volumes to detach."""
 
 
 class Rotation(Model):

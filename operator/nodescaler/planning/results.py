@@ -146,7 +146,7 @@ class ScaleDown:
     cleared: tuple[Move, ...] = ()
     """Leaving nodes whose replacements are ready, and whose drain may start."""
     abandoned: Mapping[str, Why] = field(default_factory=dict)
-    """Nodes that stay after all, although replacements were ordered for them."""
+    """Nodes that stay after all, although their drain has begun or replacements were ordered for them."""
     next_look: float = float("inf")
     """When time alone makes another scan worthwhile."""
 

@@ -1,0 +1,218 @@
+"""Scans for nodes that may go, keeps their marks in step with the findings, and starts their removals."""
+
+import asyncio
+from collections.abc import Iterator
+
+from nodescaler.api import status
+from nodescaler.api.base import path
+from nodescaler.cluster.group import Group, Member, State, Why
+from nodescaler.cluster.node import Node
+from nodescaler.controller.context import Context
+from nodescaler.controller.drain import Drain
+from nodescaler.controller.evictions import Evictions, Forecast, Stopped, in_slices
+from nodescaler.controller.marker import Marker
+from nodescaler.controller.orders import new_id
+from nodescaler.controller.scan_pace import ScanPace
+from nodescaler.kube.client import ApiError
+from nodescaler.planning.results import Action, Increase, Move, ScaleDown
+from nodescaler.planning.scale_down import Memory, scan
+from nodescaler.planning.scale_down.marks import Mark, Purchase
+from nodescaler.planning.scale_down.memory import LONGEST_GAP
+from nodescaler.planning.situation import Situation
+
+_TICK_SECONDS = 0.5
+_PROVIDERS_SECONDS = 60.0
+"""At start-up, the longest wait for every group's machines: a node of an unread group looks like nobody's."""
+
+
+class Disruptions:
+    def __init__(self, context: Context, forecast: Forecast) -> None:
+        self.latest = ScaleDown()
+        self._context, self._forecast = context, forecast
+        self._memory = Memory()
+        self._marker = Marker(context, self._memory)
+        self._pace = ScanPace(context)
+        self._evictions = Evictions(context, forecast, lambda: self._marker.marked.keys())
+        self._drains: dict[str, Drain] = {}
+        self._deleted: set[str] = set()
+        """The UIDs of nodes that outlive their machine for a moment."""
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        context = self._context
+        downtime = await self._downtime()
+        await self._until_known()
+        self._memory.recall(context.mirror.cluster.nodes.values(), context.now(), downtime)
+        watched_at = context.now()
+        async with self._tasks:
+            self._tasks.create_task(self._evictions.run())
+            while True:
+                if context.gate.complete and context.mirror.fresh:
+                    if context.now() > watched_at + LONGEST_GAP:
+                        self._memory.timers.clear()
+                        self._pace.stir()
+                    if self._pace.is_due(self.latest.next_look, is_busy=bool(self.latest.leaving)):
+                        await self._scan()
+                    watched_at = context.now()
+                await self._marker.catch_up(leave=self._drains.keys())
+                await asyncio.sleep(_TICK_SECONDS if self.latest.leaving else 4 * _TICK_SECONDS)
+
+    async def _downtime(self) -> float:
+        """Since the last operator's heartbeat, which this one is about to overwrite."""
+        try:
+            found = await self._context.client.get(path(status.PLURAL, status.NAME))
+            beat = status.ClusterStatus.model_validate(found.get("status") or {}).heartbeat
+        except (ApiError, ValueError):
+            beat = None
+        return float("inf") if beat is None else max(0.0, self._context.now() - beat)
+
+    async def _until_known(self) -> None:
+        context, deadline = self._context, self._context.now() + _PROVIDERS_SECONDS
+        while not (context.gate.complete and context.fleet.is_read) or (
+            self._marker.marked
+            and context.now() < deadline
+            and not all(g.inventory for g in context.fleet.groups().values())
+        ):
+            await asyncio.sleep(_TICK_SECONDS / 2)
+
+    async def _scan(self) -> None:
+        self._pace.begin()
+        situation, health, after = self._forecast()
+        running = set(self._drains)
+        self.latest = found = await in_slices(scan(situation, health, after, self._memory))
+        self._pace.spend(self._memory.work)
+        self._deleted &= {node.uid for node in situation.snapshot.each_node()} if self._deleted else set()
+        for name, why in found.abandoned.items():
+            if name in self._drains:
+                self._drains[name].stop(why)
+            elif name not in running:
+                self._record_abandoned(situation, name, why)
+        self._marker.aim(dict(self._wanted_marks(situation, found)))
+        await self._marker.catch_up(leave=self._drains.keys())
+        self._resume_drains(situation, found, running)
+        for move in (*found.cleared, *found.moves):
+            if move.waits_for is None and self._may_start(situation, move):
+                await self._start(situation, move)
+
+    def _wanted_marks(self, situation: Situation, found: ScaleDown) -> Iterator[tuple[str, tuple[str | None, Mark]]]:
+        """With the group whose gate each passes. The mark on a node whose machine is going passes none."""
+        for move in found.moves:
+            for name in move.nodes if move.reason != "Unready" else ():
+                yield name, (situation.managed[name][0].name, Mark("Unneeded", move.reason, move.since))
+        for name, node in self._marker.marked.items():
+            group, member = situation.managed.get(name) or (None, None)
+            mark = self._memory.mark(node)
+            if mark and (node.uid in self._deleted or (mark.step == "Draining" and member and _is_going(member))):
+                yield name, (None, mark)
+            elif mark and group and name in found.leaving and name not in found.abandoned:
+                yield name, (group.name, mark)
+
+    def _resume_drains(self, situation: Situation, found: ScaleDown, running: set[str]) -> None:
+        for name in sorted(found.leaving.keys() - running - found.abandoned.keys()):
+            group, member = situation.managed[name]
+            node = self._marker.marked.get(name)
+            mark = node and self._memory.mark(node)
+            if not (node and mark and mark.step == "Draining") or node.uid in self._deleted or _is_going(member):
+                continue
+            if not self._context.gate.why_closed(group.name, disruptive=True):
+                self._drain(group, member, node, mark, expected=None)
+
+    def _may_start(self, situation: Situation, move: Move) -> bool:
+        groups = {situation.managed[name][0].name for name in move.nodes} | move.buys.keys()
+        if any(self._context.gate.why_closed(group, disruptive=True) for group in groups):
+            self._pace.stir()
+            return False
+        return not any(name in self._drains for name in move.nodes)
+
+    async def _start(self, situation: Situation, move: Move) -> None:
+        self._pace.stir()
+        if move.buys:
+            await self._order_replacements(situation, move)
+            return
+        group, member = situation.managed[move.nodes[0]]
+        if node := member.node:
+            earlier = self._memory.mark(node)
+            mark = Mark("Draining", move.reason, move.since, earlier and earlier.purchase)
+            self._drain(group, member, node, mark, {pod.uid for pod in situation.snapshot.pods_on(node.name)})
+
+    async def _order_replacements(self, situation: Situation, move: Move) -> None:
+        """The nodes are marked first, so that the next operator knows what an order was for."""
+        groups = [situation.groups[name] for name in move.buys]
+        newest = max((m.node.created for group in groups for m in group.members if m.node), default=0.0)
+        mark = Mark("Replacing", move.reason, move.since, Purchase(dict(move.buys), self._context.now(), newest))
+        for name in move.nodes:
+            group, member = situation.managed[name]
+            if not (member.node and await self._marker.set(member.node, group.name, mark)):
+                return
+        fleet = self._context.fleet
+        for name, count in move.buys.items():
+            current = fleet.groups().get(name)
+            if not current or await fleet.grow(Increase(name, current.target, current.target + count, "Replacement")):
+                return
+
+    def _drain(self, group: Group, member: Member, node: Node, mark: Mark, expected: set[str] | None) -> None:
+        self._drains[node.name] = drain = Drain(self._context, self._evictions, group, member, node, mark, expected)
+        self._marker.expect(node, mark)
+        self._tasks.create_task(self._see_through(drain))
+
+    async def _see_through(self, drain: Drain) -> None:
+        stopped = await drain.run()
+        node, group, now = drain.node, drain.group, self._context.now()
+        if stopped is None:
+            self._deleted.add(node.uid)
+            self._marker.keep(node.name, drain.mark)
+            if drain.mark.reason == "Unready":
+                self._memory.repaired[group.name] = now
+        else:
+            if not self._context.gate.why_closed(group.name, disruptive=True):
+                self._memory.set_back(node, stopped.stay, now, group.policy.scale_down.delay_after_failure)
+            if stopped.failed:
+                self._context.fleet.remember(group.name, last_scale_down_failure=now)
+            await self._marker.release(node)
+        del self._drains[node.name]
+        self._context.record(_action(drain, stopped, now))
+        self._pace.stir()
+
+    def _record_abandoned(self, situation: Situation, name: str, why: Why) -> None:
+        group, member = situation.managed[name]
+        if mark := member.node and self._memory.mark(member.node):
+            message = f"{name} stays: {why.message}"
+            self._context.record(
+                Action(
+                    new_id(),
+                    "ScaleDown",
+                    mark.reason,
+                    group.name,
+                    situation.now,
+                    message,
+                    "Undone",
+                    why.reason,
+                    nodes=(name,),
+                )
+            )
+
+
+def _is_going(member: Member) -> bool:
+    return member.state is State.DELETING or member.machine is None
+
+
+def _action(drain: Drain, stopped: Stopped | None, now: float) -> Action:
+    name, group, reason = drain.node.name, drain.group, drain.mark.reason
+    pods = tuple(pod for pod in drain.exodus.evicted.values() if not pod.is_daemon)
+    machines = (drain.member.machine.id,) if drain.member.machine else ()
+    message = f"{name} stays: {stopped}" if stopped else f"removed {name} ({reason}), evicting {len(pods)} pods"
+    return Action(
+        new_id(),
+        "ScaleDown",
+        reason,
+        group.name,
+        now,
+        message,
+        outcome="Done" if stopped is None else "Failed" if stopped.failed else "Undone",
+        cause=stopped.stay.why.reason if stopped else "",
+        nodes_change=0 if stopped else -1,
+        cost_change=0.0 if stopped else -group.price,
+        machines=machines,
+        nodes=(name,),
+        pods=pods,
+    )

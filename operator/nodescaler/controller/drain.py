@@ -1,0 +1,206 @@
+"""The removal of one node, from its taint to the deletion of its machine."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from nodescaler.cluster import wire
+from nodescaler.cluster.group import Group, Member, Why
+from nodescaler.cluster.node import TO_BE_DELETED, Node
+from nodescaler.cluster.pod import AUTOSCALER, Pod
+from nodescaler.cluster.read_node import read_node
+from nodescaler.cluster.read_pod import read_pod
+from nodescaler.controller.context import Context
+from nodescaler.controller.evictions import RETRY_SECONDS, Evictions, Exodus, Stopped, evict
+from nodescaler.controller.gate import GateClosed
+from nodescaler.controller.node_marks import node_path, write_mark
+from nodescaler.kube.client import ApiError
+from nodescaler.planning.health import assess_health
+from nodescaler.planning.results import Stay
+from nodescaler.planning.scale_down.candidates import Judge, why_stopped
+from nodescaler.planning.scale_down.marks import Mark
+from nodescaler.planning.scale_down.rules import STUCK_AFTER, protection
+from nodescaler.providers.protocol import AnswerLost, ProviderError
+
+SETTLE_SECONDS = 5.0
+"""A pod that the scheduler placed before it saw the taint is bound within this time."""
+_POLL_SECONDS = 0.5
+_DELAY_DELETION = "delay-deletion." + AUTOSCALER
+_DELAY_DELETION_SECONDS = 120.0
+_EVICT_DAEMON = AUTOSCALER + "enable-ds-eviction"
+_AGENT_SECONDS = 60.0
+_DELETE_ATTEMPTS, _ATTEMPTS_IN_DOUBT = 4, 60
+
+
+class Drain:
+    def __init__(
+        self,
+        context: Context,
+        evictions: Evictions,
+        group: Group,
+        member: Member,
+        node: Node,
+        mark: Mark,
+        expected: set[str] | None,
+    ) -> None:
+        self._context, self._evictions, self.member = context, evictions, member
+        self.group, self.node, self.mark = group, node, mark
+        self.exodus = Exodus(node.name, group.name, expected)
+
+    def stop(self, why: Why) -> None:
+        self.exodus.stopped = self.exodus.stopped or Stopped(why)
+
+    async def run(self) -> Stopped | None:
+        """None once the machine is deleted. Otherwise the caller releases the node."""
+        try:
+            await self._close()
+            await (self._empty_broken_node() if self.mark.reason == "Unready" else self._empty())
+            await self._delete()
+        except Stopped as stopped:
+            return stopped
+        except GateClosed as closed:
+            return Stopped(closed.why)
+        except ApiError as error:
+            return Stopped(Why("ApiError", f"a call to the API server failed: {error}"), failed=True)
+        finally:
+            self.exodus.is_over = True
+        return None
+
+    async def _close(self) -> None:
+        context = self._context
+        context.gate.check(self.group.name, disruptive=True)
+        written = await write_mark(context.client, self.node, self.mark, context.now())
+        if written is None or TO_BE_DELETED not in written.taints:
+            raise Stopped(Why("CurrentlyBeingDeleted", "something else is deleting it"))
+        self.mark, is_broken = written, written.reason == "Unready"
+        await self._wait(SETTLE_SECONDS)
+        await self._look_again()
+        if written.excluded and not is_broken and self._is_load_balanced():
+            await self._wait(self.group.policy.scale_down.load_balancer_delay - SETTLE_SECONDS)
+            await self._look_again()
+
+    def _is_load_balanced(self) -> bool:
+        live = self._context.mirror.cluster.live
+        selectors = (service.only_hosts_of for service in live.tables.services.values())
+        return any(each is None or any(live.selects(each, pod) for pod in self._pods()) for each in selectors)
+
+    async def _empty(self) -> None:
+        exodus = self.exodus
+        self._evictions.join(exodus)
+        await self._wait(float("inf"), until=lambda: exodus.is_over)
+        cutoff = self._context.fleet.situation().policy.scale_up.expendable_priority
+        await self._stop_the_rest(lambda pod: not pod.is_daemon and pod.shape.priority < cutoff)
+        await self._stop_the_rest(
+            lambda pod: pod.is_daemon and pod.traits.annotations.get(_EVICT_DAEMON, "true") == "true"
+        )
+        await self._wait(self.group.policy.scale_down.detach_timeout, until=lambda: not self._holds_volumes())
+        await self._wait(_DELAY_DELETION_SECONDS, until=lambda: not self._is_delayed())
+
+    async def _stop_the_rest(self, chosen: Callable[[Pod], bool]) -> None:
+        """Pods that need no other place get their grace period too, but a refusal does not keep the node."""
+        now, pods = self._context.now, [pod for pod in self._pods() if chosen(pod) and not pod.is_mirror]
+        with suppress(Stopped):
+            await self._insist(pods, _AGENT_SECONDS)
+        going = {pod.uid for pod in pods if pod.uid in self.exodus.evicted}
+        longest = max((pod.traits.grace for pod in pods), default=0) + STUCK_AFTER
+
+        def are_gone() -> bool:
+            return not any(
+                pod.uid in going or (pod.deadline and now() < pod.deadline) for pod in self._pods() if chosen(pod)
+            )
+
+        await self._wait(longest, until=are_gone)
+
+    async def _empty_broken_node(self) -> None:
+        """No kubelet will confirm that its pods have stopped, so nothing is waited for."""
+        pods = [pod for pod in self._pods() if not (pod.is_daemon or pod.is_mirror)]
+        await self._insist(pods, self.group.policy.scale_down.eviction_timeout)
+
+    async def _insist(self, pods: list[Pod], seconds: float) -> None:
+        deadline = self._context.now() + seconds
+        while pods := [pod for pod in pods if not (pod.deadline or await evict(self._context, self.exodus, pod))]:
+            if self._context.now() >= deadline and self.exodus.refusal:
+                raise Stopped(self.exodus.refusal, failed=True)
+            await self._wait(RETRY_SECONDS)
+
+    async def _delete(self) -> None:
+        """While an answer is lost the machine may be going, so the node stays closed until the provider can tell."""
+        attempt, attempts = 0, _DELETE_ATTEMPTS
+        while True:
+            attempt += 1
+            try:
+                await self._look_again(is_last=True)
+                await self._context.fleet.delete(self.group.name, [self.member])
+                return
+            except GateClosed:
+                if (
+                    attempts == _DELETE_ATTEMPTS
+                    or attempt >= attempts
+                    or self._context.gate.why_closed(self.group.name)
+                ):
+                    raise
+            except ProviderError as error:
+                attempts = _ATTEMPTS_IN_DOUBT if isinstance(error, AnswerLost) else attempts
+                if attempt >= attempts:
+                    raise Stopped(Why("DeleteFailed", f"its machine was not deleted: {error}"), failed=True) from error
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _look_again(self, is_last: bool = False) -> None:
+        """Reads the node and its pods from the API server, not the mirror. Raises if they keep it."""
+        node, pods = await self._read()
+        situation = self._context.fleet.situation()
+        group = situation.groups.get(self.group.name, self.group)
+        if node is None or node.uid != self.node.uid:
+            if is_last and node is None:
+                return
+            raise Stopped(Why("NodeGone", "the node no longer exists"))
+        if not node.has_taint(TO_BE_DELETED):
+            raise Stopped(Why("TaintRemoved", f"someone removed its taint {TO_BE_DELETED}"))
+        facts, due = Judge(situation).facts(group), []
+        if self.mark.reason != "Unready":
+            due, stopping = self.exodus.sort(pods, facts)
+            if is_last and (left := due + [pod for pod in stopping if not pod.is_daemon]):
+                raise Stopped(Why("PodArrived", f"pod {left[0].key} is on it"))
+        elif node.ready and node.ready_changed > self.node.ready_changed:
+            raise Stopped(Why("Recovered", "it is ready again"))
+        for pod in pods if self.mark.reason == "Unready" else ():
+            if verdict := protection(pod, facts):
+                raise Stopped(Stay(Why(verdict.reason, verdict.message(pod)), verdict.blocker(pod)))
+        if stay := why_stopped(group, node, assess_health(situation), situation.snapshot.tables, has_pods=bool(due)):
+            raise Stopped(stay)
+        if not is_last:
+            self.exodus.expected = {pod.uid for pod in pods}
+
+    async def _read(self) -> tuple[Node | None, list[Pod]]:
+        client = self._context.client
+        node = await client.find(node_path(self.node.name))
+        listed = await client.list("/api/v1/pods", fieldSelector=f"spec.nodeName={self.node.name}")
+        pods = map(read_pod, msgspec.json.decode(msgspec.json.encode(listed), type=list[wire.Pod]))
+        record = read_node(msgspec.json.decode(msgspec.json.encode(node), type=wire.Node)) if node else None
+        return record, [pod for pod in pods if pod]
+
+    async def _wait(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+        deadline = self._context.now() + seconds
+        while True:
+            if self.exodus.stopped:
+                raise self.exodus.stopped
+            self._context.gate.check(self.group.name, disruptive=True)
+            if until() or self._context.now() >= deadline:
+                return
+            await asyncio.sleep(min(_POLL_SECONDS, max(0.01, deadline - self._context.now())))
+
+    def _pods(self) -> tuple[Pod, ...]:
+        return self._context.mirror.cluster.live.pods_on(self.node.name)
+
+    def _holds_volumes(self) -> bool:
+        """Those of pods that stay to the end never detach."""
+        tables = self._context.mirror.cluster.live.tables
+        claims = (tables.claims.get(f"{pod.namespace}/{ref.name}") for pod in self._pods() for ref in pod.claims)
+        in_use = {claim.volume for claim in claims if claim}
+        return any(attachment.volume not in in_use for attachment in tables.attachments_on(self.node.name))
+
+    def _is_delayed(self) -> bool:
+        node = self._context.mirror.cluster.nodes.get(self.node.name, self.node)
+        return any(key.startswith(_DELAY_DELETION) for key in node.annotations)

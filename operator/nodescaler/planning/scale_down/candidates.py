@@ -1,0 +1,153 @@
+"""Judges each managed node by itself: what would have to move, and what keeps it whatever room there is."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from nodescaler.cluster.group import Group, Member, State, Why
+from nodescaler.cluster.node import GPUS, ZONE, Node, gpus
+from nodescaler.cluster.pod import AUTOSCALER, Pod
+from nodescaler.cluster.read_pod import DO_NOT_DISRUPT
+from nodescaler.cluster.tables import Tables
+from nodescaler.planning.results import Health, Stay
+from nodescaler.planning.scale_down.pod_budgets import PodBudgets
+from nodescaler.planning.scale_down.rules import Facts, Verdict, is_operator, judge
+from nodescaler.planning.situation import Situation
+
+DISABLED = AUTOSCALER + "scale-down-disabled"
+DISPOSABLE = "nodescaler.dev/disposable"
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_SETTLED_AGE = 3600.0
+
+
+@dataclass(eq=False)
+class Candidate:
+    node: Node
+    row: int
+    group: Group
+    member: Member
+    movers: list[Pod] = field(default_factory=list)
+    """They need another place: its own pods, and the pending pods and headroom that count on it."""
+    staying: set[Pod] = field(default_factory=set)
+    objections: list[tuple[Pod, Verdict]] = field(default_factory=list)
+    """The verdicts that are neither move nor skip."""
+    waits_for: Why | None = None
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @cached_property
+    def evictions(self) -> list[Pod]:
+        return [pod for pod in self.movers if pod.uid and pod.node]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.evictions and all(verdict.reason == "Terminating" for _, verdict in self.objections)
+
+    def utilization(self) -> float:
+        """Of what DaemonSet and static pods leave. A node with GPUs is judged by them alone."""
+        has = self.node.allocatable
+        names = [name for name in (GPUS if gpus(has) else ("cpu", "memory")) if has.get(name)]
+        own, fixed = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
+        for pod in (*self.evictions, *self.staying):
+            total = fixed if pod.is_daemon or pod.is_mirror else own
+            for name, amount in pod.resized or pod.shape.requests:
+                if name in total:
+                    total[name] += amount
+        return max((own[name] / max(1, has[name] - fixed[name]) for name in names), default=0.0)
+
+
+class Judge:
+    """Applies the drain rules, once for all the pods that look the same to them."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.ready_operators = cache(self._ready_operators)
+        self.budgets = PodBudgets(situation.snapshot.tables)
+        self._known: dict[str, dict[Hashable, Verdict]] = {}
+
+    def _ready_operators(self) -> int:
+        snapshot = self.situation.snapshot
+        return sum(is_operator(pod) and pod.ready and not pod.deadline for pods in snapshot.residents for pod in pods)
+
+    def facts(self, group: Group) -> Facts:
+        seen = self.situation
+        return Facts(
+            group.policy, seen.policy.scale_up, seen.snapshot.tables, self.budgets, seen.now, self.ready_operators
+        )
+
+    def candidate(self, group: Group, member: Member, node: Node, row: int, pods: tuple[Pod, ...]) -> Candidate:
+        found, facts = Candidate(node, row, group, member), self.facts(group)
+        known = self._known.setdefault(group.resource.spec.policy, {})
+        for pod in pods:
+            if not pod.node:
+                found.movers.append(pod)
+                continue
+            looks = (
+                pod.owner,
+                pod.namespace,
+                id(pod.labels),
+                id(pod.traits),
+                pod.shape,
+                pod.ready,
+                pod.running,
+                pod.deadline,
+                pod.started,
+            )
+            verdict = known.get(looks) or known.setdefault(looks, judge(pod, facts))
+            if verdict.action in ("move", "block"):
+                found.movers.append(pod)
+            else:
+                found.staying.add(pod)
+            if verdict.clause:
+                found.objections.append((pod, verdict))
+        return found
+
+
+def why_stopped(group: Group, node: Node, health: Health, tables: Tables, has_pods: bool) -> Stay | None:
+    """What keeps a node whatever its pods are, even if its drain has begun."""
+    zone = next(iter(health.failing_zones), "") if has_pods else node.labels.get(ZONE, "")
+    brake = health.brake or health.failing_groups.get(group.name) or health.failing_zones.get(zone)
+    why = brake or _why_group_is_fixed(group)
+    return Stay(why) if why else _why_kept(node, tables)
+
+
+def _why_group_is_fixed(group: Group) -> Why | None:
+    if group.inventory is None:
+        return group.problem or Why("SizeUnknown", f"the provider of {group.name} has not been read yet")
+    refusal = group.inventory.cannot_shrink
+    return group.problem or (Why("CannotShrink", refusal) if refusal else None)
+
+
+def _why_kept(node: Node, tables: Tables) -> Stay | None:
+    """What on the node itself, or on its disks, keeps it."""
+    for key in (DISABLED, DO_NOT_DISRUPT):
+        if node.annotations.get(key) == "true":
+            return Stay(Why("ScaleDownDisabledAnnotation", f"the node is annotated {key}=true"))
+    for volume in tables.local_volumes(node) if tables.volumes else ():
+        claim = tables.claims.get(volume.claim)
+        marked = (volume.annotations.get(DISPOSABLE), claim.annotations.get(DISPOSABLE) if claim else None)
+        if volume.phase == "Bound" and "true" not in marked:
+            advice = f"annotate either {DISPOSABLE}=true if it may be lost"
+            message = f"the local volume {volume.name} holds the data of the claim {volume.claim}; {advice}"
+            return Stay(Why("LocalVolume", message), f"pv/{volume.name}")
+    return None
+
+
+def why_not_running(member: Member) -> Why | None:
+    if member.state is State.DRAINING:
+        return Why("CurrentlyBeingDeleted", "another autoscaler has tainted it for deletion")
+    if member.machine is None:
+        return Why("NoMachine", "the provider lists no machine for it")
+    return None if member.state in (State.READY, State.UNREADY) else Why("NotStarted", "it is still starting")
+
+
+def disturbance(pod: Pod, now: float) -> float:
+    """About 1 for an ordinary pod. More for one that has only just started, or whose owner ranks it higher."""
+    weight = 1 + pod.shape.priority / 2**25
+    if cost := pod.traits.annotations.get(_DELETION_COST):
+        with suppress(ValueError, OverflowError):
+            weight += int(cost) / 2**27
+    return min(10.0, max(0.1, weight)) * (1.5 if now - pod.created < _SETTLED_AGE else 1.0)

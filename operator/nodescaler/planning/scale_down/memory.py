@@ -1,0 +1,88 @@
+"""What one scan leaves for the next."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nodescaler.api.disruption import Reason
+from nodescaler.cluster.node import Node
+from nodescaler.planning.floor import Floor
+from nodescaler.planning.results import Stay
+from nodescaler.planning.scale_down.marks import Mark, mark_of
+
+LONGEST_GAP = 180.0
+"""Timers survive a time without an operator that is no longer than this."""
+_LONGEST_SETBACK = 7200.0
+
+
+class Timer(NamedTuple):
+    since: float
+    reason: Reason
+
+
+class Swap(NamedTuple):
+    """A replacement that has been found and not started."""
+
+    nodes: tuple[str, ...]
+    buys: Mapping[str, int]
+    given: float = 0.0
+    """What could be saved with no purchase."""
+
+
+class Setback(NamedTuple):
+    until: float
+    pause: float
+    stay: Stay
+
+
+@dataclass
+class Sweep:
+    """Lets a search that is too long for one scan go on where it stopped."""
+
+    seen: set[str] = field(default_factory=set)
+    unfinished: bool = False
+
+    def end(self, finished: bool) -> None:
+        self.unfinished = not finished
+        if finished:
+            self.seen.clear()
+
+
+@dataclass
+class Memory:
+    timers: dict[str, Timer] = field(default_factory=dict)
+    """By node UID, in the order in which the nodes were found."""
+    swaps: list[Swap] = field(default_factory=list)
+    seats: dict[str, str] = field(default_factory=dict)
+    stays: Mapping[str, Stay] = field(default_factory=dict)
+    written: dict[str, Mark | None] = field(default_factory=dict)
+    """By node UID, the marks that the mirror may not show yet."""
+    setbacks: dict[str, Setback] = field(default_factory=dict)
+    """By node UID."""
+    repaired: dict[str, float] = field(default_factory=dict)
+    """By group, when an unready node was last removed."""
+    lasting_drift: dict[str, str] = field(default_factory=dict)
+    """By group, a difference from the template that a replacement had too."""
+    last_drain: float = float("-inf")
+    last_abandoned: float = float("-inf")
+    removals: Sweep = field(default_factory=Sweep)
+    replacements: Sweep = field(default_factory=Sweep)
+    floor: Floor | None = None
+    floor_expires: float = 0.0
+    work: int = 0
+    """Spent by the last scan."""
+
+    def recall(self, nodes: Iterable[Node], now: float, gap: float = 0.0) -> None:
+        """Reads the timers on the nodes. The `gap`, in which no operator was watching, does not count towards them."""
+        marks = {node.uid: mark for node in nodes if gap <= LONGEST_GAP and (mark := mark_of(node))}
+        self.timers = {uid: Timer(min(now, mark.since + gap), mark.reason) for uid, mark in marks.items()}
+
+    def mark(self, node: Node) -> Mark | None:
+        return self.written[node.uid] if node.uid in self.written else mark_of(node)
+
+    def set_back(self, node: Node, stay: Stay, now: float, first_pause: float) -> None:
+        """Leaves a node alone after a failed drain, twice as long each time."""
+        earlier = self.setbacks.get(node.uid)
+        pause = min(_LONGEST_SETBACK, 2 * earlier.pause) if earlier else first_pause
+        self.setbacks[node.uid] = Setback(now + pause, pause, stay)
+        self.timers.pop(node.uid, None)

@@ -1,0 +1,227 @@
+"""Evictions played through on a copy of the cluster, with each successor landing where the scheduler would put it."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from nodescaler.cluster.group import Group, State, Why
+from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.node import ZONE, Amounts
+from nodescaler.cluster.pod import Owner, Pod
+from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.planning.new_nodes import add_node
+from nodescaler.planning.results import Stay
+from nodescaler.planning.scale_down import scoring
+from nodescaler.planning.situation import Situation
+from nodescaler.scheduling import fit
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[None, None, T]
+"""Work that may be interrupted at each yield."""
+_SLICE = 2000
+_MOST_SCORED = 100
+"""From here on the scheduler scores only a sample of the nodes, so no choice can be foretold."""
+
+
+class Landing(NamedTuple):
+    pod: Pod
+    """The successor."""
+    row: int
+    choices: int
+
+
+class Rehearsal:
+    def __init__(self, situation: Situation, after: Snapshot) -> None:
+        self.hints: Mapping[str, str] = {}
+        """By pod, the node that an earlier rehearsal found. Trying it first keeps a plan steady."""
+        self.situation = situation
+        self.snapshot = after.fork()
+        self.open = self.snapshot.mask()
+        """The nodes on which successors may land."""
+        self.homes: dict[Owner | None, dict[int, int]] = {}
+        """Each controller's pods, counted by row."""
+        self.expendable: dict[int, tuple[Pod, ...]] = {}
+        """By row. They are lifted off, since a successor would preempt them."""
+        self.wishes_lost = 0.0
+        """Soft preferences that held before the moves so far and no longer do."""
+        self._fullness = np.zeros(0)
+        self._undo: list[Callable[[], object]] = []
+
+    def prepare(self) -> Steps[None]:
+        snapshot, managed = self.snapshot, self.situation.managed
+        expendable = self.situation.policy.scale_up.expendable_priority
+        for name, row in snapshot.rows.items():
+            node = snapshot.nodes[row]
+            is_ready = managed[name][1].state is State.READY if name in managed else node.ready
+            self.open[row] = is_ready and bool(node.uid) and not node.deleting
+            for pod in snapshot.residents[row]:
+                if pod.shape.priority < expendable and pod.uid and pod.node and not pod.is_daemon:
+                    fit.forget(snapshot, pod, row)
+                    self.expendable[row] = (*self.expendable.get(row, ()), pod)
+                elif pod.deadline is None:
+                    homes = self.homes.setdefault(pod.owner, {})
+                    homes[row] = homes.get(row, 0) + 1
+            snapshot.work += 2 + len(snapshot.residents[row])
+            yield
+        self.reserve(0)
+
+    def reserve(self, nodes: int) -> None:
+        self.snapshot.reserve(nodes)
+        if self.snapshot.size != len(self._fullness):
+            self.open = np.pad(self.open, (0, self.snapshot.size - len(self.open)))
+            self._fullness = scoring.fullness(self.snapshot, np.arange(self.snapshot.size), {})
+
+    def checkpoint(self) -> int:
+        return len(self._undo)
+
+    def commit(self) -> None:
+        self._undo.clear()
+
+    def roll_back(self, checkpoint: int) -> None:
+        while len(self._undo) > checkpoint:
+            self._undo.pop()()
+
+    def set_open(self, rows: Iterable[int], is_open: bool) -> None:
+        for row in rows:
+            self._undo.append(partial(self._set_open, row, self.open[row]))
+            self.open[row] = is_open
+
+    def _set_open(self, row: int, is_open: bool) -> None:
+        self.open[row] = is_open
+
+    def add(self, group: Group, name: str) -> int:
+        """Adds a new node of the group, open to successors."""
+        self.reserve(1)
+        row = add_node(self.snapshot, group, name)
+        self._undo.append(partial(self.snapshot.remove_node, name))
+        self.set_open([row], True)
+        self._measure(row)
+        self.snapshot.work += 250
+        return row
+
+    def move(self, pod: Pod, row: int) -> Landing | None:
+        """Evicts one pod. If its successor has no place, the caller rolls back."""
+        snapshot, heir = self.snapshot, self.successor(pod)
+        self._lift(pod, row)
+        self._undo.append(partial(self._put, pod, row))
+        fits = fit.fitting(snapshot, heir, self.open)
+        if not (choices := int(np.count_nonzero(fits))):
+            return None
+        chosen = self._choose(heir, fits, choices)
+        if heir.shape.preferences:
+            before, now = scoring.unmet_wishes(snapshot, heir, np.array([row, chosen]))
+            self._undo.append(partial(setattr, self, "wishes_lost", self.wishes_lost))
+            self.wishes_lost += max(0.0, now - before)
+        self._put(heir, chosen)
+        self._undo.append(partial(self._lift, heir, chosen))
+        snapshot.work += 12
+        return Landing(heir, chosen, choices)
+
+    def _choose(self, pod: Pod, fits: Mask, choices: int) -> int:
+        hinted = self.snapshot.rows.get(self.hints.get(identity(pod), ""))
+        if hinted is not None and fits[hinted]:
+            return hinted
+        if choices == 1 or (choices > _MOST_SCORED and not pod.shape.preferences):
+            return int(np.where(fits, self._fullness, np.inf).argmin())
+        siblings = self.homes[pod.owner] if pod.owner else {}
+        return scoring.favourite(self.snapshot, pod, fits.nonzero()[0][:_MOST_SCORED], siblings)
+
+    def vacate(self, row: int, pods: Iterable[Pod], keep_apart: bool) -> list[Landing] | Stay:
+        """Moves all these pods off a node, or changes nothing and says which is in the way."""
+        start, landings = self.checkpoint(), []
+        spread_before: dict[Owner | None, int] = {}
+        for pod in pods:
+            if keep_apart and pod.owner not in spread_before:
+                spread_before[pod.owner] = self._domains(pod)
+            landing = self.move(pod, row)
+            if landing is None or (keep_apart and self._domains(pod) < spread_before[pod.owner]):
+                self.roll_back(start)
+                return Stay(_gathers(pod) if landing else no_place(pod))
+            landings.append(landing)
+        return landings
+
+    def successor(self, pod: Pod) -> Pod:
+        """A pod that was shrunk in place comes back at its template's size."""
+        controller = self.snapshot.tables.controller_of(pod)
+        if controller is None or controller.requests == pod.shape.requests:
+            return replace(pod, resized=None) if pod.resized else pod
+        asked = dict(pod.shape.requests)
+        asked |= {name: amount for name, amount in controller.requests if amount > asked.get(name, 0)}
+        return replace(pod, resized=None, shape=replace(pod.shape, requests=tuple(sorted(asked.items()))))
+
+    def _domains(self, pod: Pod) -> int:
+        """0 if the controller's pods are all on one node, 1 if in one zone against their wish, else 2."""
+        homes = self.homes.get(pod.owner, ()) if pod.owner and pod.uid else ()
+        if len(homes) < 2:
+            return 0
+        if _asks_for_zones(pod):
+            codes = self.snapshot.label(ZONE).codes
+            return min(2, len({codes[row] for row in homes}))
+        return 2
+
+    def _lift(self, pod: Pod, row: int) -> None:
+        fit.forget(self.snapshot, pod, row)
+        homes = self.homes[pod.owner]
+        homes[row] -= 1
+        if not homes[row]:
+            del homes[row]
+        self._measure(row)
+
+    def _put(self, pod: Pod, row: int) -> None:
+        fit.assume(self.snapshot, pod, row)
+        homes = self.homes[pod.owner]
+        homes[row] = homes.get(row, 0) + 1
+        self._measure(row)
+
+    def _measure(self, row: int) -> None:
+        free, has, fullest = self.snapshot.free, self.snapshot.nodes[row].allocatable, 0.0
+        for name in scoring.SCORED:
+            if name in free:
+                fullest = max(fullest, 1 - free[name].item(row) / (has.get(name, 0) + 1))
+        self._fullness[row] = fullest
+
+
+def sliced(steps: Steps[T], snapshot: Snapshot) -> Steps[T]:
+    """The same steps, with a yield only after each slice of work."""
+    pause_at = snapshot.work + _SLICE
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        if snapshot.work >= pause_at:
+            yield
+            pause_at = snapshot.work + _SLICE
+
+
+def identity(pod: Pod) -> str:
+    return pod.uid or pod.name
+
+
+def hardness(pod: Pod, node_size: Amounts) -> float:
+    """Pods are evicted hardest first, while the free room is still in large pieces."""
+    shape = pod.shape
+    share = max(amount / (node_size.get(name) or amount) for name, amount in shape.requests)
+    return share * (2 if shape.spread or shape.affinity or shape.anti_affinity or shape.ports or pod.claims else 1)
+
+
+def no_place(pod: Pod) -> Why:
+    who = f"pod {pod.key}" if pod.uid else "the policy's headroom"
+    return Why("NoPlaceToMovePods", f"{who} fits on no ready node that stays")
+
+
+def _gathers(pod: Pod) -> Why:
+    owner = f"{pod.owner.kind} {pod.namespace}/{pod.owner.name}" if pod.owner else pod.key
+    return Why("WouldGatherReplicas", f"all pods of {owner} would end up on one node or in one zone")
+
+
+def _asks_for_zones(pod: Pod) -> bool:
+    shape, soft = pod.shape, pod.shape.preferences
+    if not (shape.spread or soft):
+        return False
+    wishes = (*soft.spread, *(term for _, term in soft.anti_affinity)) if soft else ()
+    return any(rule.topology_key == ZONE for rule in (*shape.spread, *wishes))

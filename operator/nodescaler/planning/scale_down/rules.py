@@ -1,0 +1,230 @@
+"""The drain rules. Each looks at one pod; the first that gives a verdict decides."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from nodescaler.api import duration
+from nodescaler.api.disruption import PodRule
+from nodescaler.api.policy import PolicySpec, ScaleUp
+from nodescaler.cluster.pod import AUTOSCALER, Pod
+from nodescaler.cluster.read_pod import DO_NOT_DISRUPT
+from nodescaler.cluster.tables import Tables
+from nodescaler.planning.scale_down.pod_budgets import PodBudgets
+
+SAFE_TO_EVICT = AUTOSCALER + "safe-to-evict"
+SAFE_VOLUMES = AUTOSCALER + "safe-to-evict-local-volumes"
+STUCK_AFTER = 30.0
+"""How long past its grace period a terminating pod is still waited for."""
+_OURS = ("app.kubernetes.io/name", "nodescaler")
+_TO_ALLOW = f"annotate it {SAFE_TO_EVICT}=true or add a podRule to let it move"
+
+
+class Verdict(NamedTuple):
+    action: Literal["move", "skip", "wait", "block"]
+    """A pod that is skipped needs no other place and keeps no node."""
+    reason: str
+    clause: str = ""
+    """Completes the sentence that starts with the pod's name."""
+    budget: str = ""
+    until: float | None = None
+    """When time alone changes this verdict."""
+
+    def message(self, pod: Pod) -> str:
+        return f"pod {pod.key} {self.clause}"
+
+    def blocker(self, pod: Pod) -> str:
+        return f"pdb/{self.budget}" if self.budget else f"pod/{pod.key}"
+
+
+MOVE = Verdict("move", "Movable")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the rules read besides the pod."""
+
+    policy: PolicySpec
+    """That of the node's group."""
+    cluster_wide: ScaleUp
+    tables: Tables
+    budgets: PodBudgets
+    now: float
+    ready_operators: Callable[[], int]
+
+
+Rule = Callable[[Pod, Facts], Verdict | None]
+
+
+def judge(pod: Pod, facts: Facts) -> Verdict:
+    return _first(RULES, pod, facts) or MOVE
+
+
+def protection(pod: Pod, facts: Facts) -> Verdict | None:
+    """What keeps even a broken node. Kubernetes soon marks all its pods as terminating, so that changes nothing."""
+    verdict = _first((_do_not_disrupt, _mirror, _pod_rule, _daemon, _not_safe_to_evict, _irreplaceable), pod, facts)
+    return verdict if verdict and verdict.action == "block" and verdict.reason != "ControllerNotFound" else None
+
+
+def is_operator(pod: Pod) -> bool:
+    return pod.labels.get(_OURS[0]) == _OURS[1] and not (pod.owner and pod.owner.kind == "Job")
+
+
+def _first(rules: tuple[Rule, ...], pod: Pod, facts: Facts) -> Verdict | None:
+    for rule in rules:
+        if verdict := rule(pod, facts):
+            return verdict
+    return None
+
+
+def _terminating(pod: Pod, facts: Facts) -> Verdict | None:
+    if pod.deadline is None:
+        return None
+    if facts.now >= pod.deadline + STUCK_AFTER:
+        return Verdict("skip", "LongTerminating")
+    return Verdict("wait", "Terminating", "is still stopping", until=pod.deadline + STUCK_AFTER)
+
+
+def _do_not_disrupt(pod: Pod, facts: Facts) -> Verdict | None:
+    value = pod.traits.annotations.get(DO_NOT_DISRUPT)
+    if value is None:
+        return None
+    verdict = Verdict("block", "DoNotDisrupt", f"is annotated {DO_NOT_DISRUPT}")
+    if value == "true":
+        return verdict
+    with suppress(ValueError):
+        span = duration.seconds(value)
+        until = (facts.now if pod.started is None else pod.started) + span
+        return verdict._replace(until=until) if facts.now < until else None
+    return None
+
+
+def _mirror(pod: Pod, facts: Facts) -> Verdict | None:
+    return Verdict("skip", "Mirror") if pod.is_mirror else None
+
+
+def _matching_rule(pod: Pod, policy: PolicySpec) -> tuple[int, PodRule] | None:
+    kind = pod.owner.kind if pod.owner else ""
+    for index, rule in enumerate(policy.pod_rules):
+        # A DaemonSet's pods are on every node, so only a rule that names their kind takes them in.
+        has_kind = kind in rule.owner_kinds if rule.owner_kinds else not pod.is_daemon
+        is_inside = not rule.namespaces or pod.namespace in rule.namespaces
+        if has_kind and is_inside and rule.labels.items() <= pod.labels.items():
+            return index, rule
+    return None
+
+
+def _pod_rule(pod: Pod, facts: Facts) -> Verdict | None:
+    index, rule = _matching_rule(pod, facts.policy) or (0, None)
+    if rule is None or rule.action == "Move":
+        return None
+    if rule.action == "Block":
+        return Verdict("block", "PodRule", f"keeps its node by the policy's podRules[{index}]")
+    waits = Verdict("wait", "PodRule", f"is left to finish by the policy's podRules[{index}]")
+    return _not_safe_to_evict(pod, facts) or waits
+
+
+def _daemon(pod: Pod, facts: Facts) -> Verdict | None:
+    return Verdict("skip", "DaemonSet") if pod.is_daemon else None
+
+
+def _not_safe_to_evict(pod: Pod, facts: Facts) -> Verdict | None:
+    if pod.traits.annotations.get(SAFE_TO_EVICT) != "false":
+        return None
+    return Verdict("block", "NotSafeToEvictAnnotation", f"is annotated {SAFE_TO_EVICT}=false")
+
+
+def _on_completion(pod: Pod, facts: Facts) -> Verdict | None:
+    if pod.traits.annotations.get(SAFE_TO_EVICT) != "on-completion":
+        return None
+    return Verdict("wait", "BlockedByOnCompletionPod", f"is left to finish, as {SAFE_TO_EVICT}=on-completion asks")
+
+
+def _last_operator(pod: Pod, facts: Facts) -> Verdict | None:
+    if not is_operator(pod) or facts.ready_operators() > pod.ready:
+        return None
+    return Verdict("block", "LastOperatorReplica", "is this autoscaler's only ready replica; run two to let it move")
+
+
+def _expendable(pod: Pod, facts: Facts) -> Verdict | None:
+    return Verdict("skip", "Expendable") if pod.shape.priority < facts.cluster_wide.expendable_priority else None
+
+
+def _not_simulated(pod: Pod, facts: Facts) -> Verdict | None:
+    if pod.shape.unsupported:
+        return Verdict("block", "NotSimulated", f"cannot be simulated: {pod.shape.unsupported}")
+    if pod.shape.scheduler not in facts.cluster_wide.schedulers:
+        return Verdict("block", "OtherScheduler", f"belongs to {pod.shape.scheduler}, not in scaleUp.schedulers")
+    return None
+
+
+def _irreplaceable(pod: Pod, facts: Facts) -> Verdict | None:
+    """The cautions that the pod's owner, or the policy, may waive."""
+    matching = _matching_rule(pod, facts.policy)
+    if pod.traits.annotations.get(SAFE_TO_EVICT) == "true" or (matching and matching[1].action == "Move"):
+        return None
+    return _first(CAUTIONS, pod, facts)
+
+
+def _local_storage(pod: Pod, facts: Facts) -> Verdict | None:
+    if not pod.traits.local_volumes or not facts.policy.scale_down.skip_nodes_with_local_storage:
+        return None
+    exempt = [name.strip() for name in pod.traits.annotations.get(SAFE_VOLUMES, "").split(",")]
+    kept = [name for name in pod.traits.local_volumes if name not in exempt]
+    clause = f"has data on the node in {', '.join(kept[:3])}; list it in {SAFE_VOLUMES} if it may be lost"
+    return Verdict("block", "LocalStorageRequested", clause) if kept else None
+
+
+def _controller(pod: Pod, facts: Facts) -> Verdict | None:
+    settings = facts.policy.scale_down
+    if pod.owner is None:
+        return Verdict("block", "NotReplicated", f"has no controller to recreate it; {_TO_ALLOW}")
+    if facts.tables.controllers_like(pod) is None:
+        custom = Verdict("block", "NotReplicated", f"belongs to a {pod.owner.kind}, a custom controller; {_TO_ALLOW}")
+        return custom if settings.skip_nodes_with_custom_controller_pods else None
+    controller = facts.tables.controller_of(pod)
+    if controller is None:
+        return Verdict("block", "ControllerNotFound", f"has lost its {pod.owner.kind} {pod.owner.name}")
+    if pod.owner.kind == "Job":
+        return Verdict("wait", "JobRunning", f"is left to finish the Job {pod.owner.name}")
+    if pod.owner.kind != "StatefulSet" and (controller.replicas or 0) < settings.min_replicas:
+        return Verdict("block", "MinReplicasReached", f"has fewer replicas than minReplicas, {settings.min_replicas}")
+    return None
+
+
+def _system(pod: Pod, facts: Facts) -> Verdict | None:
+    if pod.namespace != "kube-system" or not facts.policy.scale_down.skip_nodes_with_system_pods:
+        return None
+    clause = "is a system pod with no PodDisruptionBudget; give it one to let it move"
+    return None if facts.budgets.selecting(pod) else Verdict("block", "UnmovableKubeSystemPod", clause)
+
+
+def _budget(pod: Pod, facts: Facts) -> Verdict | None:
+    found = facts.budgets.selecting(pod)
+    if len(found) > 1 and pod.running:
+        clause = f"is under two PodDisruptionBudgets, {found[0].key} and {found[1].key}, so it can never be evicted"
+        return Verdict("block", "MultiplePdbs", clause, found[0].key)
+    budget = facts.budgets.charged(pod) if found else None
+    if budget is None or budget.allowed > 0:
+        return None
+    health = f"{budget.healthy} pods are healthy and it wants {budget.desired}"
+    clause = f"is under the PodDisruptionBudget {budget.key}, which allows no disruption: {health}"
+    return Verdict("block", "NotEnoughPdb", clause, budget.key)
+
+
+CAUTIONS: tuple[Rule, ...] = (_local_storage, _controller, _system)
+RULES: tuple[Rule, ...] = (
+    _terminating,
+    _do_not_disrupt,
+    _mirror,
+    _pod_rule,
+    _daemon,
+    _not_safe_to_evict,
+    _on_completion,
+    _last_operator,
+    _expendable,
+    _not_simulated,
+    _irreplaceable,
+    _budget,
+)

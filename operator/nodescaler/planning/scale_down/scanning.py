@@ -1,0 +1,161 @@
+"""One look at every managed node: may it go, when, and if not, why."""
+
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+
+from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.planning.floor import Floor, floor
+from nodescaler.planning.results import Health, Move, ScaleDown, Stay
+from nodescaler.planning.scale_down import removal, replacement
+from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.intake import take_in
+from nodescaler.planning.scale_down.memory import Memory, Swap, Timer
+from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, identity, sliced
+from nodescaler.planning.scale_down.rotation import rotate
+from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.timing import Timetable
+from nodescaler.planning.scale_down.underway import Underway, reseat
+from nodescaler.planning.scale_down.unready import consider_unready
+from nodescaler.planning.situation import Situation
+
+_FLOOR_PODS_PER_SECOND = 500
+"""The floor is worked out in one piece, so a large cluster's is kept for a while."""
+_PRICING_WORK = 100_000
+
+
+def scan(situation: Situation, health: Health, after: Snapshot, memory: Memory) -> Generator[None, None, ScaleDown]:
+    """Yields after each short slice of work. `after` also holds the nodes and the seats that scale-up counts on."""
+    if not situation.managed:
+        memory.timers, memory.swaps, memory.work = {}, [], 0
+        return ScaleDown(floor=0.0)
+    rehearsal = Rehearsal(situation, after)
+    began = rehearsal.snapshot.work
+    result = yield from sliced(_scan(rehearsal, health, memory), rehearsal.snapshot)
+    memory.work = rehearsal.snapshot.work - began
+    return result
+
+
+def plan_scale_down(situation: Situation, health: Health, after: Snapshot, memory: Memory | None = None) -> ScaleDown:
+    """A whole scan at once. With no memory, the timers are those on the nodes."""
+    if memory is None:
+        memory = Memory()
+        memory.recall(situation.snapshot.each_node(), situation.now)
+    steps = scan(situation, health, after, memory)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: ScaleDown = end.value
+            return result
+
+
+def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDown]:
+    situation = rehearsal.situation
+    marks = {node.name: mark for node in situation.snapshot.each_node() if (mark := memory.mark(node))}
+    yield from rehearsal.prepare()
+    is_floor_old = memory.floor is not None and situation.now < memory.floor_expires
+    search = Search(
+        rehearsal,
+        health,
+        memory,
+        memory.floor if memory.floor and is_floor_old else (yield from _floor(rehearsal, memory)),
+    )
+    search.look_again(memory.floor_expires * is_floor_old)
+    underway, blocked = yield from take_in(search, marks)
+    yield from reseat(search, underway)
+    for candidate in search.broken:
+        consider_unready(search, candidate)
+    rehearsal.hints = memory.seats
+    yield from rotate(search)
+    yield from _apply_policies(search)
+    yield from removal.confirm_removals(search)
+    yield from replacement.confirm_replacements(search)
+    rehearsal.hints = {}
+    yield from removal.remove_empty(search)
+    if not underway.replacing:
+        yield from replacement.regroup(search)
+    yield from removal.find_removals(search)
+    if not underway.replacing and not underway.draining:
+        yield from replacement.find_replacements(search)
+    result = yield from _conclude(search, underway)
+    yield from _price_blockers(search, blocked)
+    return replace(result, stays=search.stays)
+
+
+def _floor(rehearsal: Rehearsal, memory: Memory) -> Steps[Floor]:
+    situation, pods = rehearsal.situation, []
+    for name in situation.managed:
+        pods += [
+            pod
+            for pod in situation.snapshot.pods_on(name)
+            if pod.deadline is None and not (pod.is_daemon or pod.is_mirror)
+        ]
+        rehearsal.snapshot.work += 20
+        yield
+    memory.floor = floor(situation.snapshot, pods, list(situation.groups.values()))
+    memory.floor_expires = situation.now + len(pods) // _FLOOR_PODS_PER_SECOND
+    rehearsal.snapshot.work += 5000 + len(pods)
+    return memory.floor
+
+
+def _apply_policies(search: Search) -> Steps[None]:
+    for candidate in list(search.undecided.values()):
+        if why := removal.why_not_drained(search, candidate):
+            search.keep(candidate, why)
+        search.snapshot.work += 1
+        yield
+
+
+def _conclude(search: Search, underway: Underway) -> Steps[ScaleDown]:
+    timetable, moves = Timetable(search, underway), []
+    cleared = timetable.clear_replaced()
+    for finding in search.findings:
+        moves.append(timetable.schedule(finding))
+        search.snapshot.work += 30
+        yield
+    for group in search.situation.groups.values():
+        search.look_again(group.memory.backoff.until if group.memory.backoff else 0.0)
+    _remember(search, underway, moves)
+    memory = search.memory
+    is_unfinished = memory.removals.unfinished or (memory.replacements.unfinished and not underway.leaving)
+    next_look = search.situation.now if is_unfinished else search.next_look
+    return ScaleDown(
+        tuple(moves), underway.leaving, {}, search.floor.cost, tuple(cleared), underway.abandoned, next_look
+    )
+
+
+def _remember(search: Search, underway: Underway, moves: Iterable[Move]) -> None:
+    memory, findings, now = search.memory, search.findings, search.situation.now
+    memory.timers = {
+        each.node.uid: Timer(move.since, move.reason)
+        for move, finding in zip(moves, findings, strict=True)
+        for each in finding.nodes
+    }
+    memory.swaps = [
+        Swap(tuple(each.name for each in f.nodes), f.buys, f.given) for f in findings if f.reason == "Replaced"
+    ]
+    memory.seats = {identity(pod): search.snapshot.nodes[row].name for f in findings for pod, row, _ in f.landings}
+    memory.stays = search.stays
+    if memory.setbacks:
+        uids = {node.uid for node in search.situation.snapshot.each_node()}
+        memory.setbacks = {uid: setback for uid, setback in memory.setbacks.items() if uid in uids}
+    if underway.draining:
+        memory.last_drain = now
+    if any(why.reason == "NoReplacement" for why in underway.abandoned.values()):
+        memory.last_abandoned = now
+
+
+def _price_blockers(search: Search, blocked: Iterable[Candidate]) -> Steps[None]:
+    """A blocker costs the node's whole price if its pods have room elsewhere, else what the node wastes."""
+    limit = search.snapshot.work + _PRICING_WORK
+    for candidate in blocked:
+        group = candidate.group
+        may_go = search.above_minimum[group.name] > 0 and search.snapshot.work < limit
+        is_unready = not search.rehearsal.open[candidate.row]
+        could_go = may_go and (is_unready or not isinstance(search.vacate(candidate), Stay))
+        search.above_minimum[group.name] -= could_go
+        waste = max(0.0, group.price - search.worth(candidate)) if search.above_minimum[group.name] > 0 else 0.0
+        search.stays[candidate.name] = search.stays[candidate.name]._replace(
+            blocked_per_hour=group.price if could_go else waste
+        )
+        yield

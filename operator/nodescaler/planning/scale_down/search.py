@@ -1,0 +1,141 @@
+"""The state of one scan, which each of its steps adds to."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from nodescaler.api.disruption import Reason
+from nodescaler.cluster.group import Why
+from nodescaler.cluster.pod import Pod
+from nodescaler.planning.floor import Floor
+from nodescaler.planning.results import Health, Stay
+from nodescaler.planning.scale_down.candidates import Candidate, Judge, disturbance
+from nodescaler.planning.scale_down.market import Market
+from nodescaler.planning.scale_down.memory import Memory
+from nodescaler.planning.scale_down.rehearsal import Landing, Rehearsal, Steps, hardness
+from nodescaler.planning.scale_down.scoring import Floats
+from nodescaler.planning.situation import Situation
+
+
+@dataclass
+class Finding:
+    """Nodes that can go together."""
+
+    reason: Reason
+    nodes: list[Candidate]
+    buys: Mapping[str, int] = field(default_factory=dict)
+    landings: list[Landing] = field(default_factory=list)
+    given: float = 0.0
+    """What could be saved with no purchase."""
+
+
+class Search:
+    def __init__(self, rehearsal: Rehearsal, health: Health, memory: Memory, floor: Floor) -> None:
+        self.situation: Situation = rehearsal.situation
+        self.rehearsal, self.health, self.memory, self.floor = rehearsal, health, memory, floor
+        self.snapshot = rehearsal.snapshot
+        self.judge = Judge(self.situation)
+        self.resources = list(self.snapshot.free)
+        self.undecided: dict[str, Candidate] = {}
+        self.broken: list[Candidate] = []
+        """Unready for long enough."""
+        self.findings: list[Finding] = []
+        self.stays: dict[str, Stay] = {}
+        self.above_minimum = Counter({name: g.target - g.min_size for name, g in self.situation.groups.items()})
+        self.next_look = float("inf")
+        self._measures: dict[Candidate, tuple[float, float]] = {}
+
+    @cached_property
+    def market(self) -> Market:
+        return Market(self.situation, self.health, self.resources)
+
+    def look_again(self, when: float) -> None:
+        if when > self.situation.now:
+            self.next_look = min(self.next_look, when)
+
+    def keep(self, candidate: Candidate, why: Why | Stay) -> None:
+        self.undecided.pop(candidate.name, None)
+        self.stays[candidate.name] = Stay(why) if isinstance(why, Why) else why
+
+    def accept(self, finding: Finding) -> None:
+        self.findings.append(finding)
+        for candidate in finding.nodes:
+            self.undecided.pop(candidate.name, None)
+            self.stays.pop(candidate.name, None)
+            self.above_minimum[candidate.group.name] -= candidate.group.name not in finding.buys
+        for name, count in finding.buys.items():
+            self.above_minimum[name] -= max(0, sum(each.group.name == name for each in finding.nodes) - count)
+
+    def passengers(self, candidate: Candidate) -> list[Pod]:
+        """Its own movers and those that other moves have put on it, hardest first."""
+        pods = [pod for pod in self.snapshot.residents[candidate.row] if pod not in candidate.staying]
+        self.snapshot.work += 5 + len(pods)
+        return sorted(pods, key=lambda pod: -hardness(pod, candidate.node.allocatable))
+
+    def hardest(self, candidate: Candidate) -> float:
+        """Nodes are drained in falling order of this."""
+        self.snapshot.work += len(candidate.movers)
+        return max((hardness(pod, candidate.node.allocatable) for pod in candidate.movers), default=np.inf)
+
+    def has_guests(self, candidate: Candidate) -> bool:
+        return any(pod.node not in ("", candidate.name) for pod in self.snapshot.residents[candidate.row])
+
+    def vacate(self, candidate: Candidate) -> list[Landing] | Stay:
+        """Closes the node and moves its pods, or leaves it open with its pods."""
+        self.rehearsal.set_open([candidate.row], False)
+        keep_apart = candidate.group.policy.scale_down.keep_replicas_apart
+        outcome = self.rehearsal.vacate(candidate.row, self.passengers(candidate), keep_apart)
+        if isinstance(outcome, Stay):
+            self.rehearsal.set_open([candidate.row], True)
+        return outcome
+
+    def swap(
+        self, reason: Reason, nodes: Sequence[Candidate], buys: Mapping[str, int], all_or_none: bool = True
+    ) -> Steps[Finding]:
+        """Adds the new nodes and vacates the old. The finding has those that could go; the caller may roll back."""
+        finding = Finding(reason, [], buys)
+        added = self.add_nodes(buys, min(each.name for each in nodes))
+        self.rehearsal.set_open((each.row for each in nodes), False)
+        for candidate in nodes:
+            outcome = self.vacate(candidate)
+            yield
+            if not isinstance(outcome, Stay):
+                finding.nodes.append(candidate)
+                finding.landings += outcome
+            elif all_or_none:
+                return Finding(reason, [], buys)
+        self.rehearsal.set_open(added, False)
+        return finding
+
+    def add_nodes(self, buys: Mapping[str, int], label: str) -> list[int]:
+        groups = self.situation.groups
+        return [self.rehearsal.add(groups[name], f"for:{label}:{name}:{n}") for name in buys for n in range(buys[name])]
+
+    def free(self, rows: Sequence[int]) -> Floats:
+        """One line for each row, one column for each resource."""
+        return np.array([self.snapshot.free[name][rows] for name in self.resources], float).T.clip(0)
+
+    def amounts(self, pods: Iterable[Pod]) -> Floats:
+        total = dict.fromkeys(self.resources, 0)
+        for pod in pods:
+            for name, amount in pod.resized or pod.shape.requests:
+                if name in total:
+                    total[name] += amount
+        return np.array(list(total.values()), float)
+
+    def worth(self, candidate: Candidate) -> float:
+        """What its pods would cost at the floor."""
+        return self._measure(candidate)[0]
+
+    def disturbance(self, candidate: Candidate) -> float:
+        return self._measure(candidate)[1]
+
+    def _measure(self, candidate: Candidate) -> tuple[float, float]:
+        if candidate not in self._measures:
+            now, pods = self.situation.now, candidate.evictions
+            self._measures[candidate] = sum(map(self.floor.worth, pods)), sum(disturbance(pod, now) for pod in pods)
+            self.snapshot.work += 2 + len(pods)
+        return self._measures[candidate]

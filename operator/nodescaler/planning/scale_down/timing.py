@@ -1,0 +1,154 @@
+"""Says which moves may start now: timers, cool-downs, and the budgets of nodes and pods."""
+
+from collections.abc import Iterator
+
+from nodescaler.api.base import PAUSED, timestamp
+from nodescaler.api.disruption import Reason
+from nodescaler.cluster.group import Group, Why
+from nodescaler.planning.allowance import Allowance
+from nodescaler.planning.results import Move
+from nodescaler.planning.scale_down.budgets import NodeBudgets
+from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.marks import FOR_COST
+from nodescaler.planning.scale_down.memory import Timer
+from nodescaler.planning.scale_down.search import Finding, Search
+from nodescaler.planning.scale_down.underway import Underway
+
+
+class Timetable:
+    """Hands out the budgets in the order in which it is asked."""
+
+    def __init__(self, search: Search, underway: Underway) -> None:
+        self.search, self.underway, self.now = search, underway, search.situation.now
+        self.budgets = NodeBudgets(search.situation)
+        self.allowance = Allowance.of(search.situation)
+        self.repairing: set[str] = set()
+        for candidate, mark in underway.draining.items():
+            self._take(candidate.group, mark.reason)
+
+    def clear_replaced(self) -> list[Move]:
+        """Nodes that wait for a replacement count against the budgets, but not against each other."""
+        cleared, waiting = [], dict(self.underway.replacing)
+        for candidate in self.underway.ready:
+            mark = waiting[candidate]
+            why = self._why_not_drained(candidate, mark.reason)
+            self.underway.leaving[candidate.name] = Why(
+                "Replaced", f"its replacement is ready; {why.message if why else 'it is next'}"
+            )
+            if why is None:
+                self._start_drain(candidate, mark.reason)
+                cleared.append(
+                    Move(
+                        mark.reason,
+                        (candidate.name,),
+                        {},
+                        candidate.group.price,
+                        len(candidate.evictions),
+                        mark.since,
+                        self.now,
+                    )
+                )
+                del waiting[candidate]
+        for candidate, mark in waiting.items():
+            self._take(candidate.group, mark.reason)
+        return cleared
+
+    def schedule(self, finding: Finding) -> Move:
+        groups, nodes = self.search.situation.groups, finding.nodes
+        since = max(self._since(each, finding.reason) for each in nodes)
+        waits = [wait for each in nodes for wait in self._waits(each.group, finding.reason, since)]
+        due, reason, cause = max(waits, default=(since, "", ""))
+        self.search.look_again(due)
+        timed = Why(reason, f"not before {timestamp(due)}: {cause}") if self.now < due else None
+        held = (_why_held(group) for group in (*(each.group for each in nodes), *map(groups.__getitem__, finding.buys)))
+        waits_for = next(filter(None, held), None) or timed or self._start(finding)
+        saving = sum(each.group.price for each in nodes) - sum(
+            groups[name].price * n for name, n in finding.buys.items()
+        )
+        evictions = sum(len(each.evictions) for each in nodes)
+        return Move(
+            finding.reason,
+            tuple(each.name for each in nodes),
+            dict(finding.buys),
+            saving,
+            evictions,
+            since,
+            due,
+            waits_for,
+        )
+
+    def _since(self, candidate: Candidate, reason: Reason) -> float:
+        timer = self.search.memory.timers.get(candidate.node.uid, Timer(self.now, reason))
+        is_same = timer.reason == reason or {timer.reason, reason} == {"Empty", "Underutilized"}
+        return timer.since if is_same else self.now
+
+    def _waits(self, group: Group, reason: Reason, since: float) -> Iterator[tuple[float, str, str]]:
+        settings, past, started = group.policy.scale_down, group.memory, self.search.situation.started
+        if past.last_scale_down_failure is not None:
+            yield (
+                past.last_scale_down_failure + settings.delay_after_failure,
+                "InCooldown",
+                f"a removal in {group.name} failed",
+            )
+        if reason == "Unready":
+            last = self.search.memory.repaired.setdefault(group.name, past.last_scale_down or 0.0)
+            yield last + group.policy.repair.interval, "RepairInterval", f"a node of {group.name} was removed lately"
+        if reason in FOR_COST:
+            yield (
+                since + settings.unneeded_time,
+                "NotUnneededLongEnough",
+                "it must look right for scaleDown.unneededTime",
+            )
+            grew = started if past.last_scale_up is None else past.last_scale_up
+            yield grew + settings.delay_after_add, "InCooldown", f"scaleDown.delayAfterAdd holds for {group.name}"
+            shrank = started if past.last_scale_down is None else past.last_scale_down
+            yield (
+                shrank + settings.delay_after_delete,
+                "InCooldown",
+                f"scaleDown.delayAfterDelete holds for {group.name}",
+            )
+
+    def _start(self, finding: Finding) -> Why | None:
+        groups, first = self.search.situation.groups, finding.nodes[0]
+        if finding.reason == "Unready" and first.group.name in self.repairing:
+            return Why("RepairInterval", f"another unready node of {first.group.name} goes first")
+        if why := self._why_not_drained(first, finding.reason):
+            return why
+        if not finding.buys:
+            self._start_drain(first, finding.reason)
+            return None
+        for name, count in finding.buys.items():
+            if self.allowance.room_for(groups[name]) < count:
+                return Why("NoReplacement", f"the group {name} has no room for its replacement until others are done")
+        for name, count in finding.buys.items():
+            self.allowance.take(groups[name], count)
+        for candidate in finding.nodes:
+            self._take(candidate.group, finding.reason)
+        return None
+
+    def _why_not_drained(self, candidate: Candidate, reason: Reason) -> Why | None:
+        if why := _why_held(candidate.group) or candidate.waits_for:
+            return why
+        if why := self.budgets.why_full(candidate.group, reason):
+            if self.budgets.has_windows:
+                self.search.look_again(self.now // 60 * 60 + 60)
+            return why
+        lacking = filter(
+            None, map(self.search.judge.budgets.lacking, candidate.evictions if reason != "Unready" else ())
+        )
+        budget = next(lacking, None)
+        return Why("NotEnoughPdb", f"other drains are using the PodDisruptionBudget {budget.key}") if budget else None
+
+    def _start_drain(self, candidate: Candidate, reason: Reason) -> None:
+        self._take(candidate.group, reason)
+        for pod in candidate.evictions:
+            self.search.judge.budgets.claim(pod)
+
+    def _take(self, group: Group, reason: Reason) -> None:
+        self.budgets.take(group, reason)
+        if reason == "Unready":
+            self.repairing.add(group.name)
+
+
+def _why_held(group: Group) -> Why | None:
+    return group.held or (Why("Paused", f"{PAUSED} is set for {group.name}") if group.pause else None)
