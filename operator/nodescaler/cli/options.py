@@ -11,6 +11,11 @@ kubeconfig = click.option(
     help="The kubeconfig to use, in place of KUBECONFIG or ~/.kube/config.",
 )
 context = click.option("--context", metavar="NAME", help="The kubeconfig's context to use.")
+in_management_cluster = click.option(
+    "--in-management-cluster",
+    is_flag=True,
+    help="Scale the cluster of --kubeconfig; the Lease, Secrets and Cluster API objects are in the one it runs in.",
+)
 output = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data instead of text.")
 dumps = click.option(
     "--from",

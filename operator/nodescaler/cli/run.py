@@ -28,11 +28,7 @@ def _address(context: click.Context, parameter: click.Parameter, text: str) -> t
 )
 @click.option("--dry-run", is_flag=True, help="Plan and report only, whatever the policies say.")
 @click.option("--allow-simulated", is_flag=True, help="Allow groups of pretend machines. For test clusters only.")
-@click.option(
-    "--in-management-cluster",
-    is_flag=True,
-    help="Scale the cluster of --kubeconfig; the Lease, Secrets and Cluster API objects are in the one it runs in.",
-)
+@options.in_management_cluster
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True)
 def command(

@@ -6,8 +6,8 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,11 +139,20 @@ async def _until_one_ends(*work: Any) -> None:
         task.result()
 
 
-async def run(options: Options) -> None:
+@asynccontextmanager
+async def connected(
+    kubeconfig: str | None, context: str | None, in_management_cluster: bool
+) -> AsyncIterator[tuple[Client, Client]]:
+    """The cluster whose nodes are scaled, and the one that we run in."""
     async with AsyncExitStack() as stack:
-        client = home = await Client.connect(options.kubeconfig, options.context)
+        client = home = await Client.connect(kubeconfig, context)
         stack.push_async_callback(client.close)
-        if options.in_management_cluster:
+        if in_management_cluster:
             home = await Client.connect()
             stack.push_async_callback(home.close)
+        yield client, home
+
+
+async def run(options: Options) -> None:
+    async with connected(options.kubeconfig, options.context, options.in_management_cluster) as (client, home):
         await Process(options, client, home).run()

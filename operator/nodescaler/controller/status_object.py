@@ -43,7 +43,7 @@ class StatusObject:
                 await self._lost.wait()
 
 
-async def release_status_object(client: Client) -> None:
+async def release_status_object(client: Client) -> bool:
     """Takes our finalizer off, so that the object and its CRD can be deleted while no operator runs."""
     where = path(status.PLURAL, status.NAME)
     finalizers = ((await client.find(where)) or {}).get("metadata", {}).get("finalizers", [])
@@ -52,3 +52,4 @@ async def release_status_object(client: Client) -> None:
         await client.patch(
             where, [{"op": "test", "path": entry, "value": FINALIZER}, {"op": "remove", "path": entry}], "json"
         )
+    return FINALIZER in finalizers

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from nodescaler.cluster.kinds import PODS, Kind
 from nodescaler.cluster.pod import STEERING_MANAGER, Pod
@@ -103,13 +102,3 @@ class Steering:
                 if error.status not in (404, 409):  # else an event is on its way
                     await asyncio.sleep(error.retry_after or _PAUSE_AFTER_ERROR)
                     self._written.pop(pod.uid, None)
-
-
-async def withdraw(client: Client, pods: list[Pod]) -> None:
-    """Clears our nominations from these pods. One that has changed since is the scheduler's to deal with."""
-
-    async def clear(pod: Pod) -> None:
-        with suppress(ApiError):
-            await nominate(client, pod, None)
-
-    await asyncio.gather(*(clear(pod) for pod in pods if pod.waiting and pod.waiting.steered))
