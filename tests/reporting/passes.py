@@ -64,7 +64,7 @@ def waiting(*sets):
 
 
 def action(kind="ScaleUp", **fields):
-    defaults = {"id": "1", "trigger": "PendingPods", "group": "a", "time": NOW, "message": "a: 2 -> 3"}
+    defaults = {"id": "1", "trigger": "PendingPods", "group": "a", "time": NOW, "message": "a grows from 2 to 3"}
     return Action(kind=kind, **defaults | fields)
 
 

@@ -56,7 +56,7 @@ async def test_a_full_status_is_stored_whole_and_what_has_passed_vanishes(client
     stored = (await client.get(STATUS))["status"]
     assert stored == reporter._cluster.shown.to_json() | {"heartbeat": stored["heartbeat"]}
     row = kubectl("get", "autoscalerstatus", "--no-headers").split(maxsplit=6)
-    assert row == ["cluster", "Healthy", "Active", "2", "1", "0.4", "ScaleUp in a: 2 -> 3\n"]
+    assert row == ["cluster", "Healthy", "Active", "2", "1", "0.4", "ScaleUp: a grows from 2 to 3\n"]
     assert kubectl("get", "ng", "--no-headers").split()[:7] == ["a", "0", "2", "2", "10", "Because", "0.2"]
     assert kubectl("get", "asp", "--no-headers").split()[:5] == ["default", "Active", "Replace", "1", "InForce"]
     await report(reporter)

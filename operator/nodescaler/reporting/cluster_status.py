@@ -104,8 +104,7 @@ def past_action(action: Action) -> PastAction:
 def headline(action: PastAction) -> str:
     """Short enough for a column."""
     outcome = "" if action.outcome == "Done" else f" {action.outcome.lower()}"
-    message = action.message.removeprefix(f"{action.group}: ")
-    return cut(f"{action.kind}{outcome} in {action.group}: {message}", 100)
+    return cut(f"{action.kind}{outcome}: {action.message}", 100)
 
 
 def _said(why: Why | None) -> str | None:

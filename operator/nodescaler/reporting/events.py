@@ -68,7 +68,7 @@ def of_action(action: Action, situation: Situation | None) -> Iterator[Event]:
             # kubectl also finds a node's events by its name in place of its UID.
             yield event._replace(subject=Subject("Node", name, uids.get(name, name)), reason=on_nodes)
     if on_pods:
-        lead = "pod triggered scale-up" if action.kind == "ScaleUp" else "pod was evicted for scale-down"
+        lead = "pod triggered scale-up" if action.kind == "ScaleUp" else "pod was evicted"
         for pod in [pod for pod in action.pods if pod.uid][:MOST_ALIKE]:
             yield Event(_pod(pod), on_pods, f"{lead}: {action.message}", action.time, group=action.group)
 

@@ -28,5 +28,5 @@ def listed(stuck: Stuck) -> list[GroupObstacle]:
 
 
 def sentence(stuck: Stuck) -> str:
-    causes = [f"{some(names)}: {obstacle.message}" for obstacle, names in _groups_by_obstacle(stuck)]
+    causes = [f"{some(names)}: {cut(obstacle.message, 200)}" for obstacle, names in _groups_by_obstacle(stuck)]
     return f"{stuck.why.message} ({'; '.join(causes)})" if causes else stuck.why.message
