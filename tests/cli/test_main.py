@@ -44,3 +44,9 @@ def test_commands_that_only_read_load_neither_the_operator_nor_a_provider(name):
     script = f"import sys, nodescaler.cli.{name}, nodescaler.cli.seeing.following; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"kopf", "grpc", "aiobotocore", "nodescaler.providers", "nodescaler.controller"}.isdisjoint(loaded)
+
+
+def test_connection_options_may_come_before_the_command(tmp_path):
+    result = CliRunner().invoke(main, ["--kubeconfig", str(tmp_path / "missing"), "--context=a", "top"])
+    assert str(tmp_path / "missing") in result.output
+    assert "No such option" not in result.output

@@ -65,12 +65,12 @@ class Demo:
         self._run("kubectl apply -f examples/services.yaml")
         await self._until("nodes arrive", lambda now: now.running > 0 and now.waiting == 0 and now.reported)
         self._show()
-        self._run("kubectl events --for=pod/" + await self._a_pod_of("inference"))
+        self._run("kubectl events --types=Normal --for=pod/" + await self._a_pod_of("inference"))
 
         self._say("3. Scale the services down. The operator gathers what is left, and gives the other nodes back.")
         self._run("kubectl scale deployment cache inference --replicas=0")
-        self._run("kubectl scale deployment web --replicas=3")
-        await self._until("nodes leave", lambda now: now.nodes == 1 and now.waiting == 0 and now.reported)
+        self._run("kubectl scale deployment web --replicas=6")
+        await self._until("nodes leave", lambda now: now.nodes <= 2 and now.waiting == 0 and now.reported)
         self._show()
 
         self._say("Done. To try it by hand, run `nodescaler sandbox`.")
@@ -104,6 +104,7 @@ class Demo:
                 if reached(scene):
                     return
                 if elapsed > PATIENCE_SECONDS:
+                    self._run("kubectl get autoscalerstatus --output=yaml")
                     raise SandboxError(f"gave up waiting until {event}:\n{self._plane.processes.log_tail('operator')}")
                 await asyncio.sleep(0.5)
 
@@ -121,7 +122,7 @@ class Demo:
             nodes=len(nodes),
             waiting=phases["Pending"],
             running=phases["Running"],
-            reported=bool(overall) and ready == {ordered} == {len(nodes)},
+            reported=bool(overall) and ready == {ordered} == {len(nodes)} and not _pending(overall),
         )
 
     async def _a_pod_of(self, app: str) -> str:
@@ -131,6 +132,10 @@ class Demo:
 
 def _ready(reported: Json) -> int:
     return int(reported.get("nodes", {}).get("ready", 0))
+
+
+def _pending(reported: Json) -> int:
+    return int(reported.get("pendingPods", {}).get("total", 0))
 
 
 def _is_daemon(pod: Json) -> bool:
