@@ -20,6 +20,12 @@ def test_a_stuck_pod_gets_each_groups_reason_and_its_fix(dump):
     assert "small: insufficient cpu: the pod needs 3 and 2 is free, 1 short\n    Fix: lower the pod's requests" in text
 
 
+def test_every_obstacle_of_a_group_is_named_at_once(dump):
+    cluster = dump(group(cpu=2, taints=[{"key": "gpu"}], maxSize=0), pod("web-1", cpu=3))
+    (found,) = data("explain", "pod/web-1", cluster)["groups"]
+    assert [each["reason"] for each in (found, *found["also"])] == ["TaintToleration", "NodeResourcesFit", "MaxSize"]
+
+
 STARTING = node("n1", taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}])
 STARTING["metadata"]["creationTimestamp"] = timestamp(time.time() + 3600)
 SOLD_OUT = {"until": "2999-01-01T00:00:00Z", "failedAt": "2020-01-01T00:00:00Z", "duration": "5m", "reason": "StockOut"}

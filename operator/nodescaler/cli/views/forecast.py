@@ -54,8 +54,8 @@ def report(before: Situation, situation: Situation, plan: Plan, changes: list[Ch
         "failedMachines": {name: group.counts.failed for name, group in groups.items() if group.counts.failed},
         "leaving": sorted(plan.scale_down.leaving),
         "staying": dict(Counter(stay.why.reason for stay in plan.scale_down.stays.values()).most_common()),
-        "unschedulable": _stuck(up.unschedulable),
-        "ignored": _stuck(up.ignored),
+        "unschedulable": _stuck(up.unschedulable, situation),
+        "ignored": _stuck(up.ignored, situation),
         "held": {name: why.message for name in sorted(bought + retired) if (why := groups[name].held)},
     }
 
@@ -87,11 +87,11 @@ def _move(move: Move, situation: Situation) -> Json:
     }
 
 
-def _stuck(sets: Iterable[Stuck]) -> list[Json]:
+def _stuck(sets: Iterable[Stuck], situation: Situation) -> list[Json]:
     """Working out each group's obstacle is dear, so only the largest sets have theirs."""
     return [
         {"pods": sorted(pod.key for pod in each.pods), **each.why._asdict()}
-        | ({"groups": fixes.by_group(each.obstacles)} if number < _MOST_SETS else {})
+        | ({"groups": fixes.by_group(each, situation)} if number < _MOST_SETS else {})
         for number, each in enumerate(sorted(sets, key=lambda each: -len(each.pods)))
     ]
 

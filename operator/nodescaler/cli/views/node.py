@@ -40,7 +40,7 @@ def _goes(name: str, move: Move, operator: ClusterStatus | None) -> Json:
         if name in known.nodes and operator:
             due, waits_for = known.due or operator.heartbeat or due, known.waits_for
     others = [node for node in move.nodes if node != name]
-    bought = ", ".join(f"{count} of group {group}" for group, count in move.buys.items())
+    bought = " and ".join(f"{counted(count, 'new node')} of {group}" for group, count in move.buys.items())
     message = (
         "it can go" + (f", together with {some(others)}" if others else "") + (f", for {bought}" if bought else "")
     )

@@ -43,7 +43,7 @@ def _pending(pod: Pod, situation: Situation) -> Json:
             fix = None if stuck.obstacles else fixes.FOR_PODS.get(stuck.why.reason)
             node = pod.waiting.nominated or None if pod.waiting else None
             found = {"state": state, **stuck.why._asdict(), "fix": fix, "node": node}
-            return found | {"groups": fixes.by_group(stuck.obstacles)}
+            return found | {"groups": fixes.by_group(stuck, situation)}
     if pod in plan.seats:
         return _seated(plan.seats[pod], situation)
     message = "it is younger than scaleUp.newPodDelay or its own pod-scale-up-delay, or has its turn in a later pass"
