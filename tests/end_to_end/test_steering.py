@@ -1,4 +1,4 @@
-"""Steering against the real scheduler of each supported release. A start-up taint holds new nodes until a test lifts it."""
+"""Steering against the real scheduler of each supported release. A start-up taint holds new nodes back."""
 
 import pytest
 
