@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from nodescaler.api.policy import PolicySpec
+from nodescaler.cli.main import main
 from tests.support.chart import CHART, NAMESPACE, ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -87,7 +88,12 @@ def test_in_a_management_cluster_every_command_goes_to_the_workload_and_nothing_
     assert not [name for kind, name in rendered if kind == "ClusterRole"]
     assert rendered["Role", "nodescaler-cluster-api"]["metadata"]["namespace"] == NAMESPACE
     for key in (("Deployment", "nodescaler"), ("Job", "nodescaler-crds"), ("Job", "nodescaler-cleanup")):
-        assert "--kubeconfig=/etc/workload/value" in pod_of(rendered[key])["containers"][0]["args"]
+        name, *args = pod_of(rendered[key])["containers"][0]["args"]
+        given = main.get_command(None, name).make_context(name, args).params
+        assert (given["kubeconfig"], given.get("in_management_cluster", name == "crds")) == (
+            "/etc/workload/value",
+            True,
+        )
 
 
 def test_the_install_pages_values_render_and_it_names_every_value(helm):

@@ -2,7 +2,7 @@
 - apiGroups: [""]
   resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
   verbs: [list, watch]
-- {apiGroups: [""], resources: [nodes, pods], verbs: [get]}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
@@ -74,8 +74,9 @@
 {{- end }}
 
 {{- define "nodescaler.rules.cleanup" }}
-- {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
-- {apiGroups: [nodescaler.dev], resources: [autoscalerstatuses], verbs: [get, patch, delete]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [nodescaler.dev], resources: [autoscalerstatuses], verbs: [get, patch]}
 {{- if not .Values.dryRun }}
 - {apiGroups: [""], resources: [nodes, pods/status], verbs: [patch]}
 {{- end }}
