@@ -1,12 +1,15 @@
 """Histories: users, nodes, clouds and networks do as they like, and the referee watches the operator."""
 
+import gc
 import sys
 import traceback
 from collections import Counter
 from itertools import count
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from tests.histories.rest import come_to_rest, heal
@@ -46,7 +49,12 @@ SWINGS = (5, -4, 0, -7, 0, 2)
 WAITS = (6.0, "drains", "orders", 0.01, "evictions", 10.0, "marks", 1.0, "replacements", 0.3, "nominations")
 waits = one_of([(SWINGS[n % len(SWINGS)], WAITS[n % len(WAITS)]) for n in range(len(SWINGS) * len(WAITS))])
 pools = st.fixed_dictionaries(
-    {"nodes": one_of([2, 0, 1, 3]), "shortage": one_of(SHORTAGES), "leaves_nodes": st.booleans()}
+    {
+        "nodes": one_of([2, 0, 1]),
+        "shortage": one_of(SHORTAGES),
+        "stock": one_of([100, 100, 1, 2]),
+        "leaves_nodes": one_of([False, False, False, True]),
+    }
 )
 policies = one_of(
     [
@@ -82,6 +90,7 @@ class Histories(RuleBasedStateMachine):
         for name, traits in zip(GROUPS, first, strict=True):
             pool = self._apply_group(name, traits["nodes"] if name != "large" else traits["nodes"] // 2)
             pool.shortage, pool.leaves_nodes = traits["shortage"], traits["leaves_nodes"]
+            pool.stock = traits["stock"]
         for name, number in zip(APPS, replicas, strict=False):
             world.app(name, number, **APPS[name])
         if has_daemon:
@@ -198,7 +207,7 @@ class Histories(RuleBasedStateMachine):
 
     # Providers fail
 
-    @rule(group=one_of([None, *GROUPS]), fault=one_of([*reversed(WRITE_FAULTS), None]), wait=waits)
+    @rule(group=one_of([None, None, *GROUPS]), fault=one_of([*reversed(WRITE_FAULTS), None]), wait=waits)
     def writes_to_the_cloud_fail(self, group, fault, wait):
         for name in [group] if group else GROUPS:
             self.world.cloud.pools[name].writes = fault
@@ -288,12 +297,15 @@ def run_histories(number, first_seed, totals, shrink=False):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(first_seed)(lambda: Histories(totals)), settings=options)
+    # Hypothesis would spend three quarters of the histories on near copies of the others.
+    with patch.object(ConjectureRunner, "generate_mutations_from", lambda *_: None):
+        run_state_machine_as_test(seed(first_seed)(lambda: Histories(totals)), settings=options)
 
 
 def run_batch(number, first_seed, shrink):
     """For a worker process: the totals, and the failure if there was one."""
     totals = Counter()
+    gc.freeze()  # the modules live on, and walking them would take a tenth of the time
     try:
         run_histories(number, first_seed, totals, shrink)
     except Exception:

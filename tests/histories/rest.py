@@ -9,7 +9,6 @@ from tests.histories.world.referee import Wishes, marks_on
 
 QUIET_SECONDS = 25.0
 """Longer than all of the policy's timers, one after another."""
-_PATIENCE_SECONDS = 900.0
 _DEAREST_ESTIMATE = 0.5
 
 
@@ -50,6 +49,8 @@ def loose_ends(world):
         if pod["status"].get("nominatedNodeName"):
             yield f"left over: {name} is still nominated"
     for name, node in world.nodes.items():
+        if name.rpartition("-")[0] not in groups and world.cloud.find(name) == (None, None):
+            continue  # the Node of a deleted machine stays closed, and with its group gone it is not ours to delete
         if ours := [mark for mark in marks_on(node) if (name, mark) not in world.referee.foreign]:
             yield f"left over: {name} still has {sorted(ours)}"
     for pool in pools:
@@ -65,7 +66,7 @@ def loose_ends(world):
             yield f"restless: {name_of(pod)} is stopping"
 
 
-def come_to_rest(world):
+def come_to_rest(world, patience=480):
     began = world.time
     while True:
         world.run(max(2.0, max(began, world.referee.acted_at) + QUIET_SECONDS - world.time))
@@ -73,5 +74,5 @@ def come_to_rest(world):
         loose = next(loose_ends(world), None) if is_quiet else "restless: the operator keeps acting"
         if loose is None:
             return
-        if world.time > began + _PATIENCE_SECONDS:
+        if world.time > began + patience:
             raise Broken(loose)

@@ -55,7 +55,9 @@ def test_a_pause_stops_everything_until_it_is_lifted(world):
     assert writes(world) == {}
     world.pause(None)
     world.run(120)
-    assert (world.pending, len(world.nodes)) == ([], 1)
+    assert world.pending == []
+    assert {"machine a-4 is deleted", "b grows from 0 to 1"} <= {words for _, _, words in world.referee.journal}
+    assert world.counts["evictions"]
 
 
 def test_a_pause_of_disruption_still_lets_groups_grow(world):

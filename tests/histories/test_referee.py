@@ -1,0 +1,226 @@
+"""Each promise is broken on purpose, by a fault put into the operator, in a history that otherwise keeps it."""
+
+from collections import Counter
+
+import pytest
+
+from nodescaler.cluster.settings import Settings
+from nodescaler.controller import drain, evictions, marker, node_marks, steering
+from nodescaler.controller.fleet import Fleet
+from nodescaler.controller.link import Link
+from nodescaler.controller.orders import Orders
+from nodescaler.planning import groups, repair
+from nodescaler.planning.allowance import Allowance
+from nodescaler.planning.scale_down import rules
+from nodescaler.planning.scale_down.budgets import NodeBudgets
+from tests.histories.machine import QUICK_POLICY, run_histories
+from tests.histories.rest import come_to_rest
+from tests.histories.world import Broken
+from tests.histories.world.referee import SAFE_TO_EVICT
+
+
+async def nothing(*_, **__):
+    pass
+
+
+# Histories
+
+
+def thin_load(world, **more):
+    """Four nodes with a pod each, where two would do."""
+    world.group("a", nodes=4, **more)
+    world.app("web", 4)
+
+
+def protected_pods(world):
+    world.group("a", nodes=3)
+    world.app("web", 3, annotations={SAFE_TO_EVICT: "false"})
+
+
+def a_minimum(world):
+    thin_load(world, minSize=3)
+
+
+def a_maximum(world):
+    world.group("a", maxSize=2)
+    world.app("web", 12)
+
+
+def a_limit(world):
+    world.policy(limits={"nodes": 2})
+    world.group("a")
+    world.app("web", 12)
+
+
+def a_late_order(world):
+    world.group("a").writes = "late"
+    world.app("web", 1)
+
+
+def a_cordon_by_hand(world):
+    thin_load(world)
+    world.run(1)
+    for node in ("a-1", "a-2"):
+        world.cordon(node)
+    world.run(1)
+    world.start()
+    world.run_to("drains")
+    world.pause("disruption")
+
+
+def a_dry_run(world):
+    world.policy(mode="DryRun")
+    thin_load(world)
+
+
+def a_change_of_plan(world):
+    thin_load(world)
+    world.start()
+    world.run_to("marks")
+    world.scale("web", 12)
+
+
+def a_node_that_never_turns_ready(world):
+    world.policy(repair={"removeUnready": False})
+    pool = world.group("a", maxSize=1, provisionTimeout="12s")
+    pool.boot = None
+    world.app("web", 1)
+    world.start()
+    world.run(2)
+    pool.register(pool.alive[0])
+    world.run(2)
+
+
+def a_stock_out(world):
+    world.policy(scaleDown={"mode": "Never"})
+    world.group("a").stock = 0
+    world.group("b", price=2)
+    world.app("web", 1)
+
+
+# Faults
+
+
+def skips_the_evictions(patch):
+    patch.setattr(drain.Drain, "_empty", nothing)
+    patch.setattr(drain.Drain, "_look_again", nothing)
+
+
+def deletes_pods_outright(patch):
+    async def delete(context, exodus, pod):
+        await context.client.delete(f"/api/v1/namespaces/default/pods/{pod.name}")
+
+    patch.setattr(evictions, "evict", delete)
+
+
+def ignores_annotations(patch):
+    kept = tuple(rule for rule in rules.RULES if rule is not rules._not_safe_to_evict)
+    patch.setattr(rules, "RULES", kept)
+
+
+def ignores_budgets(patch):
+    patch.setattr(NodeBudgets, "why_full", lambda *_: None)
+
+
+def _misreads_groups(patch, **wrong):
+    build = groups.Survey._group
+    patch.setattr(groups.Survey, "_group", lambda *args: groups.replace(build(*args), **wrong))
+
+
+def ignores_minimums(patch):
+    _misreads_groups(patch, min_size=0)
+
+
+def ignores_maxima(patch):
+    _misreads_groups(patch, max_size=100)
+
+
+def ignores_limits(patch):
+    count = Allowance.of
+    patch.setattr(Allowance, "of", lambda situation: Allowance(count(situation).sizes, []))
+
+
+def forgets_open_orders(patch):
+    patch.setattr(Orders, "settle", lambda _, link, group: link.writing.locked() or link.remember(order=None))
+
+
+def does_not_save_orders(patch):
+    patch.setattr(Link, "save", nothing)
+
+
+def claims_every_cordon(patch):
+    read = node_marks.read_mark
+    patch.setattr(node_marks, "read_mark", lambda text: read(text) and node_marks.replace(read(text), cordoned=True))
+
+
+def ignores_dry_run(patch):
+    patch.setattr(Settings, "why_held", lambda *_, **__: None)
+
+
+def never_undoes_a_mark(patch):
+    write = marker.write_mark
+    patch.setattr(marker, "write_mark", lambda *args: write(*args) if args[2] else nothing())
+
+
+def never_withdraws_a_nomination(patch):
+    nominate = steering.nominate
+    patch.setattr(steering, "nominate", lambda *args: nominate(*args) if args[2] else nothing())
+
+
+def never_orders(patch):
+    patch.setattr(Fleet, "grow", nothing)
+
+
+def never_backs_off(patch):
+    patch.setattr(Orders, "fail", lambda *_: None)
+
+
+def never_repairs(patch):
+    patch.setattr(repair, "_repairs", lambda *_: ())
+
+
+CASES = [
+    ("pod killed", thin_load, skips_the_evictions),
+    ("pod killed", thin_load, deletes_pods_outright),
+    ("protected pod", protected_pods, ignores_annotations),
+    ("budget", thin_load, ignores_budgets),
+    ("minimum", a_minimum, ignores_minimums),
+    ("maximum", a_maximum, ignores_maxima),
+    ("limit", a_limit, ignores_limits),
+    ("order twice", a_late_order, forgets_open_orders),
+    ("order twice", a_late_order, does_not_save_orders),
+    ("not ours", a_cordon_by_hand, claims_every_cordon),
+    ("not ours", a_dry_run, ignores_dry_run),
+    ("unplaced", a_maximum, never_orders),
+    ("left over", a_change_of_plan, never_undoes_a_mark),
+    ("left over", a_node_that_never_turns_ready, never_withdraws_a_nomination),
+    ("left over", a_stock_out, never_repairs),
+    ("restless", a_stock_out, never_backs_off),
+]
+
+
+def play(world, history):
+    world.policy(**QUICK_POLICY)
+    history(world)
+    if not world.operator:
+        world.start()
+    come_to_rest(world, patience=60)
+
+
+@pytest.mark.parametrize("history", dict.fromkeys(history for _, history, _ in CASES))
+def test_the_operator_as_it_is_keeps_every_promise(world, history):
+    play(world, history)
+    assert world.referee.broken == []
+
+
+@pytest.mark.parametrize(("promise", "history", "fault"), CASES)
+def test_a_fault_that_is_put_in_is_caught(world, monkeypatch, promise, history, fault):
+    fault(monkeypatch)
+    with pytest.raises(Broken, match=f"^{promise}:"):
+        play(world, history)
+
+
+def test_random_histories_find_a_fault_that_is_put_in(monkeypatch):
+    skips_the_evictions(monkeypatch)
+    with pytest.raises(Broken, match=r"^pod killed:"):
+        run_histories(100, 0, Counter())
