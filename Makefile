@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint crds
+.PHONY: demo test soak lint crds
 
 demo: .venv/.sandbox
 	@$(BIN)/nodescaler demo
 
 test: .venv/.dev
 	$(BIN)/pytest $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

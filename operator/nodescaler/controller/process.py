@@ -84,6 +84,7 @@ class Process:
             due = self._now() + _LAG_SECONDS
             await asyncio.sleep(_LAG_SECONDS)
             self._metrics.loop_lag(max(0.0, self._now() - due))
+            self._metrics.tasks.set(len(asyncio.all_tasks()))
             if self._mirror.complete and not is_frozen:
                 gc.freeze()  # the modules and the first list live on: the collector need not walk them again
                 is_frozen = True

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client import (
     CollectorRegistry,
     Counter,
+    Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
@@ -38,6 +39,7 @@ class Metrics:
         self._inherited = _Inherited()
         self._actions: Tally[tuple[str, str, str, str]] = Tally()
         ProcessCollector(registry=own)
+        self.tasks = Gauge("nodescaler_tasks", "Tasks on the event loop.", registry=own)
 
         def histogram(name: str, help_: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(f"nodescaler_{name}_seconds", help_, labels, registry=own, buckets=buckets)
