@@ -12,7 +12,7 @@ from nodescaler.kube.watch import Follower
 _POLL_SECONDS = 0.02
 
 
-class _Table:
+class Table:
     def __init__(self, cluster: Cluster, kind: Kind, on_list: Callable[[], None]) -> None:
         self._cluster, self._kind, self._on_list = cluster, kind, on_list
         self._unlisted: set[str] = set()
@@ -45,7 +45,7 @@ class Mirror:
                 client,
                 kind.path,
                 kind.wire_type,
-                _Table(self.cluster, kind, lambda: self.on_list()),
+                Table(self.cluster, kind, lambda: self.on_list()),
                 {"fieldSelector": kind.field_selector} if kind.field_selector else None,
             )
             for kind in KINDS
