@@ -48,6 +48,8 @@ class Member(NamedTuple):
     """Since when it has had no node, or no machine, or its node has been ready or unready."""
     expected: bool = True
     """False for a machine that lost its node, or had none when it was first seen: no order of ours waits for it."""
+    never_started: bool = False
+    """Its node registered, and was not ready by the end of the provision timeout."""
 
 
 @dataclass(frozen=True)

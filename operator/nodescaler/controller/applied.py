@@ -20,7 +20,8 @@ Key = tuple[str, str]
 
 
 def mistakes(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])
+    said = ((".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors()[:3])
+    return "; ".join(f"{field}: {message}" for field, message in said)
 
 
 class Applied:

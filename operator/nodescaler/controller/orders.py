@@ -14,6 +14,7 @@ from nodescaler.kube.client import ApiError
 from nodescaler.planning.repair import back_off
 from nodescaler.planning.results import Action, Increase
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved
+from nodescaler.reporting.words import counted
 
 LOST_SECONDS = 60.0
 """An order whose answer was lost is given up if the target does not show it for this long."""
@@ -32,8 +33,7 @@ def new_id() -> str:
 
 
 def _purpose(increase: Increase) -> str:
-    count = len(increase.pods)
-    return _PURPOSES.get(increase.trigger) or f"for {count} pod{'s' * (count != 1)}"
+    return _PURPOSES.get(increase.trigger) or f"for {counted(len(increase.pods), 'pod')}"
 
 
 class Orders:

@@ -8,6 +8,7 @@ from nodescaler.controller.orders import new_id
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.results import Action, Repair
 from nodescaler.providers.protocol import ProviderError
+from nodescaler.reporting.words import counted
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
 
@@ -63,11 +64,13 @@ class Repairs:
         if repair.action == "CancelUnfilled":
             count = await fleet.cancel(repair.group)
             return replace(
-                action, nodes_change=-count, message=f"{repair.group} gives up {count} unfilled: {action.message}"
+                action,
+                nodes_change=-count,
+                message=f"{repair.group} gives up {counted(count, 'missing machine')}: {action.message}",
             )
         if repair.action == "DeleteMachines":
             await fleet.delete(repair.group, repair.members)
-            message = f"{repair.group} deletes {len(names)} with no node: {action.message}"
+            message = f"{repair.group} deletes {counted(len(names), 'failed machine')}: {action.message}"
             return replace(action, nodes_change=-len(names), machines=names, message=message)
         gone = await fleet.still_gone(repair.group, repair.members)
         names = tuple(node.name for node in gone)
@@ -75,5 +78,7 @@ class Repairs:
             self._context.gate.check(repair.group, disruptive=True)
             await self._context.client.delete(f"/api/v1/nodes/{node.name}", {"preconditions": {"uid": node.uid}})
         return replace(
-            action, nodes=names, message=f"{repair.group} deletes {len(names)} Node objects: {action.message}"
+            action,
+            nodes=names,
+            message=f"{repair.group} deletes {counted(len(names), 'Node object')}: {action.message}",
         )

@@ -17,10 +17,10 @@ _LONGEST_MESSAGE = 500
 
 
 def why_failed(group: Group, member: Member) -> Why:
-    """For a member that is failed or overdue."""
-    if member.state == State.OVERDUE:
+    if member.state != State.FAILED:
         waited = duration.spell(group.resource.spec.provision_timeout)
-        return Why("Timeout", f"no node registered within the provision timeout of {waited}")
+        what = f"node {member.node.name} did not become ready" if member.node else "no node registered"
+        return Why("Timeout", f"{what} within the provision timeout of {waited}")
     failure = member.machine.failure if member.machine else group.inventory and group.inventory.failure
     return Why(failure.kind, failure.message) if failure else Why("Error", "the provider says that the machine failed")
 
@@ -28,7 +28,8 @@ def why_failed(group: Group, member: Member) -> Why:
 def disappointments(group: Group) -> list[Member]:
     """Machines that were waited for in vain."""
     overdue = [member for member in group.having(State.OVERDUE) if not (group.unmatched and member.machine)]
-    return [member for member in group.having(State.FAILED) + overdue if member.expected]
+    stalled = [member for member in group.having(State.UNREADY) if member.never_started]
+    return [member for member in group.having(State.FAILED) + overdue + stalled if member.expected]
 
 
 def back_off(policy: BackoffPolicy, last: Backoff | None, why: Why, now: float) -> Backoff:

@@ -12,6 +12,7 @@ from nodescaler.planning.well_known import is_startup
 
 _FIRST_REPORT_SECONDS = 120  # a node that turned unready this soon after it registered has never been ready
 _CLOCK_SKEW = 5
+_LET_GO = 600  # far longer than Kubernetes takes to notice that a node is down
 
 
 def former_members(group: NodeGroup, nodes: Iterable[Node]) -> list[Node]:
@@ -62,9 +63,11 @@ class Roster:
             else:
                 is_stuck = bool(node.taints) and any(is_startup(taint, startup) for taint in node.taints)
                 state = State.READY if node.ready and not is_stuck else State.UNREADY
-            current[machine.id] = Member(state, machine, node, node.ready_changed)
+            was_starting = earlier is not None and (earlier.state == State.REGISTERED or earlier.never_started)
+            never_started = was_starting and state == State.UNREADY
+            current[machine.id] = Member(state, machine, node, node.ready_changed, never_started=never_started)
         unfilled = self._not_created(inventory, memory, timeout, now)
-        ghosts = self._ghosts(strangers, timeout, now)
+        ghosts = self._ghosts(strangers, now)
         self._machines = current
         members = [*current.values(), *unfilled, *ghosts]
         self._nodes = {member.node.uid for member in members if member.node}
@@ -102,12 +105,12 @@ class Roster:
 
         return [Member(state(since), None, None, since) for since in self._unfilled]
 
-    def _ghosts(self, strangers: Mapping[str, Node], timeout: float, now: float) -> list[Member]:
+    def _ghosts(self, strangers: Mapping[str, Node], now: float) -> list[Member]:
         """Nodes whose machine is gone. One that stays ready was only taken out of the group, and is let go."""
         left = [node for node in strangers.values() if node.uid in self._nodes]
         self._machineless = {node.uid: self._machineless.get(node.uid, now) for node in left}
         ghosts = (Member(State.DELETING, None, node, self._machineless[node.uid]) for node in left)
-        return [ghost for ghost in ghosts if not (ghost.node and ghost.node.ready and now > ghost.since + timeout)]
+        return [ghost for ghost in ghosts if not (ghost.node and ghost.node.ready and now > ghost.since + _LET_GO)]
 
 
 def _is_starting(node: Node, earlier: Member | None, startup: set[str], devices: list[str], changed: float) -> bool:
