@@ -6,7 +6,6 @@ from tests.histories.world import World
 @pytest.fixture
 def world():
     """A failed test shows all that happened in it."""
-    made = World()
-    yield made
-    print(made.story())
-    made.close()
+    with World() as made:
+        yield made
+        print(made.story())

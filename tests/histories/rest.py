@@ -49,8 +49,8 @@ def loose_ends(world):
         if pod["status"].get("nominatedNodeName"):
             yield f"left over: {name} is still nominated"
     for name, node in world.nodes.items():
-        if name.rpartition("-")[0] not in groups and world.cloud.find(name) == (None, None):
-            continue  # the Node of a deleted machine stays closed, and with its group gone it is not ours to delete
+        if name.rpartition("-")[0] in world.referee.disowned and world.cloud.find(name) == (None, None):
+            continue  # the Node of a deleted machine stays closed, and once its group is deleted it is not ours
         if ours := [mark for mark in marks_on(node) if (name, mark) not in world.referee.foreign]:
             yield f"left over: {name} still has {sorted(ours)}"
     for pool in pools:

@@ -142,3 +142,30 @@ def test_a_machine_that_will_not_be_deleted_is_asked_for_ever_more_slowly(world)
     world.api.remove("nodes", "a-1")
     world.run(1200)
     assert 5 <= world.counts["cloud writes"] <= 9
+
+
+def test_a_ghost_that_is_slow_to_turn_unready_is_still_cleared(world):
+    world.policy(scaleDown=KEEP)
+    pool = world.group("a", nodes=2, provisionTimeout="10s")
+    world.start()
+    world.run(5)
+    pool.target -= 1
+    ghost = pool.vms.pop("a-1")
+    world.run(80)
+    pool.set_ready(ghost, False)
+    world.run(60)
+    assert list(world.nodes) == ["a-2"]
+
+
+def test_a_node_that_was_taken_out_of_its_group_and_runs_on_is_let_go(world):
+    world.policy(scaleDown=KEEP)
+    pool = world.group("a", nodes=2)
+    world.start()
+    world.run(5)
+    pool.target -= 1
+    detached = pool.vms.pop("a-1")
+    world.run(1000)
+    assert (world.status("a")["nodes"]["ready"], world.status("a")["nodes"]["draining"]) == (1, 0)
+    pool.set_ready(detached, False)
+    world.run(200)
+    assert "a-1" in world.nodes

@@ -115,7 +115,8 @@ class Drain:
 
     async def _empty_broken_node(self) -> None:
         """No kubelet will confirm that its pods have stopped, so nothing is waited for."""
-        pods = [pod for pod in self._pods() if not (pod.is_daemon or pod.is_mirror)]
+        _, found = await self._read()  # the mirror may lack a pod, which would go past its budget unevicted
+        pods = [pod for pod in found if not (pod.is_daemon or pod.is_mirror)]
         await self._insist(pods, self.group.policy.scale_down.eviction_timeout)
 
     async def _insist(self, pods: list[Pod], seconds: float) -> None:

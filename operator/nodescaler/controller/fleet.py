@@ -25,7 +25,7 @@ from nodescaler.planning.groups import Survey
 from nodescaler.planning.repair import disappointments, why_failed
 from nodescaler.planning.results import Action, Increase
 from nodescaler.planning.situation import Situation
-from nodescaler.providers.protocol import ProviderError, Victim
+from nodescaler.providers.protocol import AnswerLost, ProviderError, Victim
 
 log = structlog.get_logger()
 REFRESH_SECONDS = 30.0
@@ -39,6 +39,32 @@ def _beat(waited: float) -> float:
     """A longer wait is polled more slowly, on a common beat, so that groups which fail together are found together."""
     doublings = int(min(waited / 3, _SLOWEST_POLL) / _QUICKEST_POLL).bit_length() - 1
     return _QUICKEST_POLL * (1 << max(0, doublings))
+
+
+def _victims(group: Group, members: Sequence[Member]) -> list[Victim]:
+    """Those of their machines that are not going yet. Raises if the decision to delete them no longer holds."""
+    decided = {member.machine.id: member.node and member.node.uid for member in members if member.machine}
+    victims = [
+        Victim(member.machine, member.node)
+        for member in group.members
+        if member.machine and member.machine.id in decided and member.machine.state != "deleting"
+    ]
+    if any(decided[machine.id] != (node and node.uid) for machine, node in victims):
+        raise ProviderError("a machine's node has changed since its deletion was decided")
+    with_nodes = sum(victim.node is not None for victim in victims)
+    if with_nodes and group.target - len(group.having(State.FAILED, State.OVERDUE)) - with_nodes < group.min_size:
+        raise ProviderError(f"the group would fall below its minimum size of {group.min_size}")
+    return victims
+
+
+async def _delete(link: Link, victims: list[Victim]) -> None:
+    """A lost answer is no failure once a reading shows the machines going: their nodes must not be opened again."""
+    try:
+        await link.write("delete", lambda provider: provider.delete(victims))
+    except AnswerLost:
+        ids, reading = {victim.machine.id for victim in victims}, link.reading
+        if not isinstance(reading, Inventory) or any(m.id in ids and m.state != "deleting" for m in reading.machines):
+            raise
 
 
 class Fleet:
@@ -209,23 +235,9 @@ class Fleet:
             if any(member.node is None and member.state != State.FAILED for member in members):
                 await self._expect_no_unseen_node()
             group = self._shrinkable(link)
-            current = {m.machine.id: m for m in group.members if m.machine and m.machine.state != "deleting"}
-            going = [
-                (member, current[member.machine.id])
-                for member in members
-                if member.machine and member.machine.id in current
-            ]
-            if any((was.node and was.node.uid) != (now.node and now.node.uid) for was, now in going):
-                raise ProviderError("a machine's node has changed since its deletion was decided")
-            with_nodes = sum(now.node is not None for _, now in going)
-            if (
-                with_nodes
-                and group.target - len(group.having(State.FAILED, State.OVERDUE)) - with_nodes < group.min_size
-            ):
-                raise ProviderError(f"the group would fall below its minimum size of {group.min_size}")
-            if victims := [Victim(now.machine, now.node) for _, now in going if now.machine]:
-                await link.write("delete", lambda provider: provider.delete(victims))
-            if with_nodes:
+            if victims := _victims(group, members):
+                await _delete(link, victims)
+            if any(victim.node for victim in victims):
                 link.remember(last_scale_down=self._wiring.now())
 
     async def _expect_no_unseen_node(self) -> None:

@@ -43,6 +43,12 @@ class World:
         self.api.put("autoscalerstatuses", {"metadata": {"name": "cluster"}})
         self.api.put("namespaces", {"metadata": {"name": "default"}})
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
     def close(self):
         with self._exits:
             if self.operator:

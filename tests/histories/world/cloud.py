@@ -12,7 +12,7 @@ from tests.support.objects import HOST, taint
 
 CALL_SECONDS = 0.05
 LATE_SECONDS = 20.0
-_LAUNCH_SECONDS, _STOP_SECONDS, _READY_SECONDS = 0.5, 2.0, 1.0
+_LAUNCH_SECONDS, _READY_SECONDS = 0.5, 1.0
 _NOT_READY = "node.kubernetes.io/not-ready"
 _SOLD_OUT = "no such machines are left"
 
@@ -43,6 +43,7 @@ class Pool:
     cloud: "Cloud" = field(repr=False)
     boot: float | None = 3.0
     """None for machines that never join."""
+    stop_seconds: float = 2.0
     stock: int = 1000
     shortage: str = "unfilled"
     reads: str | None = None
@@ -137,7 +138,7 @@ class Pool:
     def stop(self, vm):
         vm.state = "deleting"
         self.target -= 1
-        self.cloud.loop.call_later(_STOP_SECONDS, self.destroy, vm)
+        self.cloud.loop.call_later(self.stop_seconds, self.destroy, vm)
 
     def inventory(self):
         failed = Failure("StockOut", _SOLD_OUT)

@@ -78,6 +78,8 @@ class Referee:
         self.broken = []
         self.acted_at = 0.0
         self.awaited = None
+        self.disowned = set()
+        """Groups that were deleted at some time, and all memory of them with that."""
         self.foreign = set()
         """The marks that others have set, as (node, mark)."""
         self._world, self._api, self._clock = world, world.api, world.loop.time
@@ -103,6 +105,7 @@ class Referee:
         """The old ones excuse a write for as long as the news of the change cannot have reached the operator."""
         self._wishes[-1].until = self._world.loop.now()
         objects = self._api.objects
+        self.disowned |= self._wishes[-1].groups.keys() - objects["nodegroups"].keys()
         self._wishes.append(Wishes(dict(objects["nodegroups"]), objects["autoscalerpolicies"].get("default")))
 
     def _wished(self, holds):
@@ -125,7 +128,8 @@ class Referee:
         if group := self._api.objects["nodegroups"].get(pool.name):
             order = group.get("status", {}).get("order", {})
             is_new = (order.get("from"), order.get("to")) == (current, target) and order["id"] not in self._sent
-            self._demand(is_new and not pool.in_flight, "order twice", f"{words}, with the saved order {order}")
+            is_open = pool.in_flight and pool.name not in self.disowned
+            self._demand(is_new and not is_open, "order twice", f"{words}, with the saved order {order}")
             self._sent.add(order.get("id"))
         self._demand(target > current, "minimum", words)
         self._demand(self._wished(lambda wishes: target <= wishes.of(pool.name, "maxSize", inf)), "maximum", words)
