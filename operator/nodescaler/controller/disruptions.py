@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Iterator
 
+import structlog
+
 from nodescaler.api import status
 from nodescaler.api.base import path
 from nodescaler.cluster.group import Group, Member, State, Why
@@ -19,8 +21,11 @@ from nodescaler.planning.scale_down import Memory, scan
 from nodescaler.planning.scale_down.marks import Mark, Purchase
 from nodescaler.planning.scale_down.memory import LONGEST_GAP
 from nodescaler.planning.situation import Situation
+from nodescaler.reporting.words import counted
 
+log = structlog.get_logger()
 _TICK_SECONDS = 0.5
+_RETRY_SECONDS = 60.0
 _PROVIDERS_SECONDS = 60.0
 """At start-up, the longest wait for every group's machines: a node of an unread group looks like nobody's."""
 
@@ -52,7 +57,7 @@ class Disruptions:
                         self._memory.timers.clear()
                         self._pace.stir()
                     if self._pace.is_due(self.latest.next_look, is_busy=bool(self.latest.leaving)):
-                        await self._scan()
+                        await self._scan_safely()
                     watched_at = context.now()
                 await self._marker.catch_up(leave=self._drains.keys())
                 await asyncio.sleep(_TICK_SECONDS if self.latest.leaving else 4 * _TICK_SECONDS)
@@ -74,6 +79,15 @@ class Disruptions:
             and not all(g.inventory for g in context.fleet.groups().values())
         ):
             await asyncio.sleep(_TICK_SECONDS / 2)
+
+    async def _scan_safely(self) -> None:
+        """An object that trips the scan must not stop scale-up too."""
+        try:
+            await self._scan()
+        except Exception:
+            log.exception("the scale-down scan failed, so no node is removed")
+            self._marker.aim({})
+            self.latest = ScaleDown(next_look=self._context.now() + _RETRY_SECONDS)
 
     async def _scan(self) -> None:
         self._pace.begin()
@@ -139,7 +153,12 @@ class Disruptions:
         """The nodes are marked first, so that the next operator knows what an order was for."""
         groups = [situation.groups[name] for name in move.buys]
         newest = max((m.node.created for group in groups for m in group.members if m.node), default=0.0)
-        mark = Mark("Replacing", move.reason, move.since, Purchase(dict(move.buys), self._context.now(), newest))
+        mark = Mark(
+            "Replacing",
+            move.reason,
+            move.since,
+            Purchase(dict(move.buys), len(move.nodes), self._context.now(), newest),
+        )
         for name in move.nodes:
             group, member = situation.managed[name]
             if not (member.node and await self._marker.set(member.node, group.name, mark)):
@@ -200,7 +219,9 @@ def _action(drain: Drain, stopped: Stopped | None, now: float) -> Action:
     name, group, reason = drain.node.name, drain.group, drain.mark.reason
     pods = tuple(pod for pod in drain.exodus.evicted.values() if not pod.is_daemon)
     machines = (drain.member.machine.id,) if drain.member.machine else ()
-    message = f"{name} stays: {stopped}" if stopped else f"removed {name} ({reason}), evicting {len(pods)} pods"
+    message = (
+        f"{name} stays: {stopped}" if stopped else f"removed {name} ({reason}), evicting {counted(len(pods), 'pod')}"
+    )
     return Action(
         new_id(),
         "ScaleDown",

@@ -14,7 +14,7 @@ from nodescaler.controller.context import Context
 from nodescaler.controller.gate import GateClosed
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.results import Health, Stay
-from nodescaler.planning.scale_down.batches import could_return, next_batch
+from nodescaler.planning.scale_down.batches import Batch, could_return, next_batch
 from nodescaler.planning.scale_down.candidates import Judge, why_stopped
 from nodescaler.planning.scale_down.rules import Facts, judge
 from nodescaler.planning.situation import Situation
@@ -118,6 +118,7 @@ class Evictions:
     def __init__(self, context: Context, forecast: Forecast, retiring: Callable[[], Collection[str]]) -> None:
         self._context, self._forecast, self._retiring = context, forecast, retiring
         self._under_way: list[Exodus] = []
+        self._last = Batch()
         self._joined = asyncio.Event()
         self._unbound = Counter[Owner | None]()
         context.mirror.cluster.listeners.append(self._notice)
@@ -150,13 +151,14 @@ class Evictions:
         draining, pods, judging = {}, 0, Judge(situation)
         for exodus in sorted(by_node.values(), key=lambda each: each.served_at):
             try:
-                if pods < _PODS_PER_BATCH and (due := self._still_to_go(exodus, situation, health, judging)):
+                due = self._still_to_go(exodus, situation, health, judging) if pods < _PODS_PER_BATCH else []
+                if due and situation.now >= exodus.retry_at:
                     draining[exodus.node], exodus.served_at, pods = due, situation.now, pods + len(due)
             except Stopped as stopped:
                 exodus.stopped, exodus.is_over = stopped, True
         if not draining:
             return []
-        batch = await in_slices(next_batch(situation, after, draining, self._retiring()))
+        self._last = batch = await in_slices(next_batch(situation, after, draining, self._retiring(), self._last))
         for name, stay in batch.hopeless.items():
             by_node[name].stopped, by_node[name].is_over = Stopped(stay), True
         if batch.hopeless:  # the batch counts on these nodes, which are still cordoned

@@ -1,6 +1,6 @@
 """The groups from which replacements may be bought, and the cheapest few nodes that add up to a given room."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -14,7 +14,6 @@ from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.eligibility import why_closed
 from nodescaler.planning.new_nodes import add_options
 from nodescaler.planning.results import Health
-from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import fit
@@ -103,18 +102,16 @@ class Market:
                 )
         return list(found.values())
 
-    def order(self, basket: Basket, among: Mask, retiring: Sequence[Candidate]) -> Mapping[str, int] | None:
-        """A group for each node: in the zones that lose the most, since many pods cannot leave theirs."""
-        lost, buys, allowance = Counter[str | None](), Counter[str](), self.allowance.copy()
-        pods = [pod for each in retiring for pod in each.movers]
-        for each in retiring:
-            lost[each.node.labels.get(ZONE)] += each.node.allocatable.get("cpu", 0)
-        is_zonal = any(pod.claims or pod.shape.spread or pod.shape.affinity or pod.shape.preferences for pod in pods)
+    def order(
+        self, basket: Basket, among: Mask, pods: Sequence[Pod], shortage: Mapping[str | None, float]
+    ) -> Mapping[str, int] | None:
+        """A group for each node. `shortage` has the cores that each zone lacks for the pods that cannot leave it."""
+        lacks, buys, allowance = defaultdict(float, shortage), Counter[str](), self.allowance.copy()
         takers = sum((self.admits(pod).astype(int) for pod in pods), np.zeros(len(self.groups), int))
         for size in sorted(basket, key=lambda size: -self.prices[size]):
             alike = (among & (self._size == self._size[size])).nonzero()[0].tolist()
             offers = [
-                (-lost[_zone(group)] * is_zonal, -takers[index], group.price, -lost[_zone(group)], index)
+                (-lacks[_zone(group)] if shortage else 0, -takers[index], group.price, buys[group.name], index)
                 for index in alike
                 if allowance.room_for(group := self.groups[index]) and (takers[index] or not pods)
             ]
@@ -123,7 +120,7 @@ class Market:
             group = self.groups[min(offers)[-1]]
             allowance.take(group)
             buys[group.name] += 1
-            lost[_zone(group)] -= group.template.allocatable.get("cpu", 0) if group.template else 0
+            lacks[_zone(group)] -= group.template.allocatable.get("cpu", 0) if group.template else 0
         return buys
 
     def sells(self, buys: Mapping[str, int], among: Mask) -> bool:

@@ -16,6 +16,8 @@ class Purchase(msgspec.Struct, frozen=True):
     """The replacements that were ordered for a set of nodes."""
 
     buys: dict[str, int]
+    nodes: int
+    """How many nodes they replace."""
     time: float
     newest: float
     """When the newest node of those groups was created. The API server's clock, which may differ from ours."""

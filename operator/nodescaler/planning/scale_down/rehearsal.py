@@ -13,7 +13,6 @@ from nodescaler.cluster.node import ZONE, Amounts
 from nodescaler.cluster.pod import Owner, Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.new_nodes import add_node
-from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down import scoring
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import fit
@@ -21,6 +20,8 @@ from nodescaler.scheduling import fit
 T = TypeVar("T")
 Steps: TypeAlias = Generator[None, None, T]
 """Work that may be interrupted at each yield."""
+ATTEMPTS = 10
+"""At finding an order, once a move has begun. A move is chosen with fewer, which leaves it a margin."""
 _SLICE = 2000
 _MOST_SCORED = 100
 """From here on the scheduler scores only a sample of the nodes, so no choice can be foretold."""
@@ -31,6 +32,15 @@ class Landing(NamedTuple):
     """The successor."""
     row: int
     choices: int
+    wishes_lost: float
+    """Soft preferences that held on its old node and do not on this one."""
+
+
+class Played(NamedTuple):
+    order: list[Pod]
+    landings: list[Landing]
+    stuck: Pod | None = None
+    why: Why | None = None
 
 
 class Rehearsal:
@@ -45,8 +55,6 @@ class Rehearsal:
         """Each controller's pods, counted by row."""
         self.expendable: dict[int, tuple[Pod, ...]] = {}
         """By row. They are lifted off, since a successor would preempt them."""
-        self.wishes_lost = 0.0
-        """Soft preferences that held before the moves so far and no longer do."""
         self._fullness = np.zeros(0)
         self._undo: list[Callable[[], object]] = []
 
@@ -111,14 +119,13 @@ class Rehearsal:
         if not (choices := int(np.count_nonzero(fits))):
             return None
         chosen = self._choose(heir, fits, choices)
-        if heir.shape.preferences:
-            before, now = scoring.unmet_wishes(snapshot, heir, np.array([row, chosen]))
-            self._undo.append(partial(setattr, self, "wishes_lost", self.wishes_lost))
-            self.wishes_lost += max(0.0, now - before)
+        before, now = (
+            scoring.unmet_wishes(snapshot, heir, np.array([row, chosen])) if heir.shape.preferences else (0, 0)
+        )
         self._put(heir, chosen)
         self._undo.append(partial(self._lift, heir, chosen))
         snapshot.work += 12
-        return Landing(heir, chosen, choices)
+        return Landing(heir, chosen, choices, max(0.0, now - before))
 
     def _choose(self, pod: Pod, fits: Mask, choices: int) -> int:
         hinted = self.snapshot.rows.get(self.hints.get(identity(pod), ""))
@@ -129,19 +136,26 @@ class Rehearsal:
         siblings = self.homes[pod.owner] if pod.owner else {}
         return scoring.favourite(self.snapshot, pod, fits.nonzero()[0][:_MOST_SCORED], siblings)
 
-    def vacate(self, row: int, pods: Iterable[Pod], keep_apart: bool) -> list[Landing] | Stay:
-        """Moves all these pods off a node, or changes nothing and says which is in the way."""
-        start, landings = self.checkpoint(), []
-        spread_before: dict[Owner | None, int] = {}
-        for pod in pods:
-            if keep_apart and pod.owner not in spread_before:
-                spread_before[pod.owner] = self._domains(pod)
-            landing = self.move(pod, row)
-            if landing is None or (keep_apart and self._domains(pod) < spread_before[pod.owner]):
-                self.roll_back(start)
-                return Stay(_gathers(pod) if landing else no_place(pod))
-            landings.append(landing)
-        return landings
+    def play(self, rows: Mapping[Pod, int], keep_apart: bool, attempts: int = 1) -> Steps[Played]:
+        """Moves all these pods off their rows, or none. A pod that gets stuck goes first in the next attempt."""
+        start, order = self.checkpoint(), list(rows)
+        spread = {pod.owner: self._domains(pod) for pod in order} if keep_apart else {}
+        while True:
+            played = Played(order, [])
+            for pod in order:
+                landing = self.move(pod, rows[pod])
+                if landing is None or (keep_apart and self._domains(pod) < spread[pod.owner]):
+                    played = played._replace(stuck=pod, why=_gathers(pod) if landing else _no_place(pod))
+                    break
+                played.landings.append(landing)
+                yield
+            if played.stuck is None:
+                return played
+            self.roll_back(start)
+            attempts -= 1
+            if not attempts or played.stuck is order[0]:
+                return played
+            order = [played.stuck, *(pod for pod in order if pod is not played.stuck)]
 
     def successor(self, pod: Pod) -> Pod:
         """A pod that was shrunk in place comes back at its template's size."""
@@ -198,6 +212,15 @@ def sliced(steps: Steps[T], snapshot: Snapshot) -> Steps[T]:
             pause_at = snapshot.work + _SLICE
 
 
+def finished(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
 def identity(pod: Pod) -> str:
     return pod.uid or pod.name
 
@@ -209,7 +232,7 @@ def hardness(pod: Pod, node_size: Amounts) -> float:
     return share * (2 if shape.spread or shape.affinity or shape.anti_affinity or shape.ports or pod.claims else 1)
 
 
-def no_place(pod: Pod) -> Why:
+def _no_place(pod: Pod) -> Why:
     who = f"pod {pod.key}" if pod.uid else "the policy's headroom"
     return Why("NoPlaceToMovePods", f"{who} fits on no ready node that stays")
 

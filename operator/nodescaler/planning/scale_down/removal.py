@@ -9,7 +9,7 @@ from nodescaler.cluster.group import Why
 from nodescaler.cluster.node import Node, Taint, gpus
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
-from nodescaler.planning.scale_down.rehearsal import Landing, Steps
+from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.scale_down.search import Finding, Search
 
@@ -75,7 +75,7 @@ def room_of(search: Search, candidate: Candidate) -> Floats:
     return np.array([has.get(name, 0) for name in search.resources], float) - search.amounts(candidate.staying)
 
 
-def shortlist(search: Search, candidates: Sequence[Candidate], extra: Floats | float = 0.0) -> Steps[list[Candidate]]:
+def shortlist(search: Search, candidates: Sequence[Candidate]) -> Steps[list[Candidate]]:
     """As many as could go if free room had no edges, in the order in which to drain them.
 
     They are closed all at once, as their soft taints will close them to the scheduler.
@@ -84,7 +84,7 @@ def shortlist(search: Search, candidates: Sequence[Candidate], extra: Floats | f
     for candidate in candidates:
         pool = pool_of(candidate.node)
         left = spare[pool] - room_of(search, candidate)
-        if above_minimum[candidate.group.name] > 0 and (not candidate.movers or (left + extra >= 0).all()):
+        if above_minimum[candidate.group.name] > 0 and (not candidate.movers or (left >= 0).all()):
             spare[pool] = left
             above_minimum[candidate.group.name] -= 1
             chosen.append((-search.hardest(candidate), candidate))
@@ -120,7 +120,7 @@ def _remove_together(search: Search, candidates: Sequence[Candidate], only_empty
         candidates = [each for each in candidates if not search.has_guests(each)]
     search.rehearsal.set_open((each.row for each in candidates), False)
     for candidate in candidates:
-        if not _remove(search, candidate):
+        if not (yield from _remove(search, candidate)):
             search.rehearsal.set_open([candidate.row], True)
         yield
 
@@ -138,7 +138,7 @@ def _remove_singly(search: Search, candidates: Sequence[Candidate]) -> Steps[Non
         elif candidate.name in sweep.seen or fruitless > _FRUITLESS_WORK:
             search.stays.setdefault(candidate.name, search.memory.stays.get(candidate.name, _NOT_EXAMINED))
             finished &= candidate.name in sweep.seen
-        elif _remove(search, candidate):
+        elif (yield from _remove(search, candidate)):
             spare = left
         else:
             sweep.seen.add(candidate.name)
@@ -147,12 +147,14 @@ def _remove_singly(search: Search, candidates: Sequence[Candidate]) -> Steps[Non
     sweep.end(finished)
 
 
-def _remove(search: Search, candidate: Candidate) -> bool:
-    may_go = search.above_minimum[candidate.group.name] > 0
-    outcome: list[Landing] | Stay = search.vacate(candidate) if may_go else Stay(at_minimum(candidate))
-    search.rehearsal.commit()
-    if isinstance(outcome, Stay):
-        search.stays[candidate.name] = outcome
+def _remove(search: Search, candidate: Candidate) -> Steps[bool]:
+    if search.above_minimum[candidate.group.name] <= 0:
+        search.stays[candidate.name] = Stay(at_minimum(candidate))
         return False
-    search.accept(Finding("Empty" if candidate.is_empty else "Underutilized", [candidate], landings=outcome))
-    return True
+    played = yield from search.vacate(candidate, attempts=2)
+    search.rehearsal.commit()
+    if played.why:
+        search.stays[candidate.name] = Stay(played.why)
+    else:
+        search.accept(Finding("Empty" if candidate.is_empty else "Underutilized", [candidate], {}, played.landings))
+    return played.why is None

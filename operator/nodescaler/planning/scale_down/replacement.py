@@ -2,23 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.node import ZONE
 from nodescaler.cluster.pod import Pod
 from nodescaler.planning.scale_down import removal
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.market import Basket
 from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.scoring import Floats
-from nodescaler.planning.scale_down.search import Finding, Search
+from nodescaler.planning.scale_down.search import Finding, Search, T
 from nodescaler.scheduling import fit
 
-T = dict(
-    work=600_000,
+T.update(
+    work=300_000,
     batch=32,
     pairs=12,
     triples=8,
@@ -28,6 +29,11 @@ T = dict(
     jtrust=(1.0, 0.9, 0.8),
     lam=0.002,
     jmax=0.75,
+    D=20,
+    zf=1,
+    amend=2,
+    am=1.0,
+    caut=((1, 1), (0.5, 0.99), (0, 1), (0, 0.92)),
 )
 _MOST_REGROUPED_PODS = 1500
 _WARY_SECONDS = 1800.0
@@ -122,7 +128,7 @@ def _cost(search: Search, buys: Mapping[str, int]) -> float:
 def _ceiling(search: Search, nodes: Sequence[Candidate], given: float = 0.0, wishes_lost: float = 0.0) -> float:
     """The most that replacements for these nodes may cost."""
     trouble = (sum(map(search.disturbance, nodes)) + _LOST_WISH * wishes_lost) / len(nodes)
-    margin = nodes[0].group.policy.scale_down.min_saving_percent / 100 * (1 + trouble / _DISTURBANCE_THAT_DOUBLES)
+    margin = nodes[0].group.policy.scale_down.min_saving_percent / 100 * (1 + trouble / T["D"])
     return (_price(nodes) - given) * (1 - margin) - 1e-9
 
 
@@ -131,17 +137,11 @@ def _keeps_minimum(search: Search, nodes: Iterable[Candidate], buys: Mapping[str
     return all(count - buys.get(name, 0) <= max(0, search.above_minimum[name]) for name, count in leaving.items())
 
 
-def _try(
-    search: Search, nodes: Sequence[Candidate], buys: Mapping[str, int], given: float | None, all_or_none: bool
-) -> Steps[Finding | None]:
+def _is_worth_it(search: Search, finding: Finding, given: float | None) -> bool:
     """A `given` of None waives the margin."""
-    wishes_lost = search.rehearsal.wishes_lost
-    finding = yield from search.swap("Replaced", nodes, buys, all_or_none)
-    if not finding.nodes or not _keeps_minimum(search, finding.nodes, buys):
-        return None
-    finding.given = given or 0.0
-    ceiling = _ceiling(search, finding.nodes, finding.given, search.rehearsal.wishes_lost - wishes_lost)
-    return finding if given is None or _cost(search, buys) <= ceiling else None
+    if not finding.nodes or not _keeps_minimum(search, finding.nodes, finding.buys):
+        return False
+    return given is None or _cost(search, finding.buys) <= _ceiling(search, finding.nodes, given, finding.wishes_lost)
 
 
 def _settle(
@@ -152,13 +152,15 @@ def _settle(
     all_or_none: bool = True,
 ) -> Steps[bool]:
     start = search.rehearsal.checkpoint()
-    if finding := (yield from _try(search, nodes, buys, given, all_or_none)):
-        search.accept(finding)
-        for name, count in buys.items():
-            search.market.allowance.take(search.situation.groups[name], count)
-    else:
+    finding = yield from search.swap("Replaced", nodes, buys, all_or_none)
+    if not _is_worth_it(search, finding, given):
         search.rehearsal.roll_back(start)
-    return finding is not None
+        return False
+    finding.given = given or 0.0
+    search.accept(finding)
+    for name, count in buys.items():
+        search.market.allowance.take(search.situation.groups[name], count)
+    return True
 
 
 def _return_to_priority(search: Search) -> Steps[None]:
@@ -185,7 +187,24 @@ def offers_for(search: Search, candidate: Candidate, among: Mask) -> list[Mappin
     need = search.amounts(map(search.rehearsal.successor, candidate.movers))
     baskets = market.covers(need, market.sizes(among, candidate.movers), np.inf, most=2)
     search.snapshot.work += 400
-    return [buys for _, basket in baskets if (buys := market.order(basket, among, [candidate]))]
+    return [buys for _, basket in baskets if (buys := _order(search, basket, among, [candidate]))]
+
+
+def _order(search: Search, basket: Basket, among: Mask, nodes: Sequence[Candidate]) -> Mapping[str, int] | None:
+    """Many pods cannot leave their zone, so new nodes go where those would be short of room."""
+    shortage, snapshot = defaultdict[str | None, float](float), search.snapshot
+    for each in nodes:
+        for pod in each.movers:
+            if pod.claims or pod.shape.spread or pod.shape.affinity or pod.shape.preferences:
+                shortage[each.node.labels.get(ZONE)] += dict(pod.shape.requests).get("cpu", 0)
+    if len(shortage) > 1 and "cpu" in snapshot.free and T["zf"]:
+        staying, zones = search.rehearsal.open & ~snapshot.mask(each.row for each in nodes), snapshot.label(ZONE)
+        free = np.bincount(zones.codes, snapshot.free["cpu"].clip(0) * staying, len(zones.values))
+        for zone, cores in zip(zones.values, free.tolist(), strict=True):
+            shortage[zone] -= cores * T["zf"]
+    pods = [pod for each in nodes for pod in each.movers]
+    snapshot.work += 100 + 3 * len(pods)
+    return search.market.order(basket, among, pods, shortage)
 
 
 class _Load(NamedTuple):
@@ -218,28 +237,36 @@ def _subsets(batch: Sequence[Candidate]) -> Iterator[tuple[Candidate, ...]]:
 
 
 def _replace_among(search: Search, batch: Sequence[Candidate]) -> Steps[None]:
-    market = search.market
-    among = market.permitted(batch[0].group) & market.priced()
+    among = search.market.permitted(batch[0].group) & search.market.priced()
     if not among.any():
         return
-    loads, proposals = {}, set[Proposal]()
+    loads, by_caution = {}, defaultdict(list)
     for candidate in batch:
         loads[candidate] = _load(search, candidate)
         yield
     for nodes in _subsets(batch):
-        proposals.update(_proposals(search, nodes, [loads[each] for each in nodes], among))
+        for caution, proposal in _proposals(search, nodes, [loads[each] for each in nodes], among):
+            by_caution[caution].append(proposal)
         yield
     limit, hosts = search.snapshot.work + T["work"], set[int]()
-    for _, nodes, basket in sorted(proposals, key=lambda p: (-p.promise, p.basket, [each.name for each in p.nodes])):
+    for _, nodes, basket in _in_turns(by_caution.values()):
         if search.snapshot.work > limit:
             return
         if all(each.name in search.undecided and each.row not in hosts for each in nodes):
-            buys = market.order(basket, among, nodes)
+            buys = _order(search, basket, among, nodes)
             if buys and (yield from _settle(search, nodes, buys)):
                 hosts = _hosts(search)
 
 
-def _proposals(search: Search, nodes: tuple[Candidate, ...], loads: Sequence[_Load], among: Mask) -> Iterator[Proposal]:
+def _in_turns(lists: Iterable[list[Proposal]]) -> Iterable[Proposal]:
+    """The best of each list first, so that bold proposals cannot use up the whole budget."""
+    ranked = (sorted(proposals, key=lambda each: -each.promise) for proposals in lists)
+    return dict.fromkeys(each for turn in zip_longest(*ranked) for each in turn if each)
+
+
+def _proposals(
+    search: Search, nodes: tuple[Candidate, ...], loads: Sequence[_Load], among: Mask
+) -> Iterator[tuple[int, Proposal]]:
     market, ceiling = search.market, _ceiling(search, nodes)
     takers = np.logical_or.reduce([load.takers for load in loads])
     takers[[each.row for each in nodes]] = False
@@ -247,63 +274,77 @@ def _proposals(search: Search, nodes: tuple[Candidate, ...], loads: Sequence[_Lo
     sizes = market.sizes(among, (pod for load in loads for pod in load.homeless))
     total, trouble = sum(load.total for load in loads), sum(map(search.disturbance, nodes))
     search.snapshot.work += 150
-    for trust in T["trust"]:
-        baskets = market.covers(
-            (total - trust * absorbed) / (T["fill"] if len(nodes) > 1 else 1), sizes, ceiling, most=2
-        )
+    for caution, (trust, fill) in enumerate(T["caut"]):
+        baskets = market.covers((total - trust * absorbed) / fill, sizes, ceiling, most=2)
         search.snapshot.work += 200
         if not baskets:
             return
-        yield from (Proposal((_price(nodes) - cost) / (trouble + 10), nodes, basket) for cost, basket in baskets)
+        for cost, basket in baskets:
+            yield caution, Proposal((_price(nodes) - cost) / (trouble + 10), nodes, basket)
 
 
 def _regroup(search: Search, kin: Sequence[Candidate]) -> Steps[None]:
     rehearsal, start = search.rehearsal, search.rehearsal.checkpoint()
     if not (plain := (yield from removal.shortlist(search, kin))):
         return
-    market = search.market
-    among = market.permitted(kin[0].group) & market.priced()
-    if not among.any():
-        return
-    removable = (yield from search.swap("Replaced", plain, {}, all_or_none=False)).nodes
+    among = search.market.permitted(kin[0].group) & search.market.priced()
+    removable = (yield from search.swap("Replaced", plain, {}, all_or_none=False)).nodes if among.any() else []
     rehearsal.roll_back(start)
     if not removable:
         return
     given, toll = _price(removable), T["lam"] * _price(kin) / len(kin)
     best_gain, best = given - toll * sum(map(search.disturbance, removable)), None
     limit = search.snapshot.work + T["jwork"]
-    for promise, nodes, basket in (yield from _regroupings(search, kin, among, len(removable), given, toll)):
-        if promise <= best_gain or search.snapshot.work > limit:
+    for promise, nodes, basket in _in_turns((yield from _regroupings(search, kin, among, len(removable), given, toll))):
+        if search.snapshot.work > limit:
             break
-        if buys := market.order(basket, among, nodes):
-            chosen = yield from removal.shortlist(search, kin, market.room[list(basket)].sum(axis=0))
-            finding = yield from _try(search, chosen, buys, given, all_or_none=False)
+        buys = _order(search, basket, among, nodes) if promise > best_gain else None
+        for _ in range(T["amend"]):
+            if not buys:
+                break
+            finding = yield from search.swap("Replaced", nodes, buys, all_or_none=False)
+            is_worth_it = _is_worth_it(search, finding, given)
             rehearsal.roll_back(start)
-            if finding:
-                gain = _price(finding.nodes) - _cost(search, buys) - toll * sum(map(search.disturbance, finding.nodes))
-                best_gain, best = (gain, (chosen, buys)) if gain > best_gain else (best_gain, best)
+            gain = _price(finding.nodes) - _cost(search, buys) - toll * sum(map(search.disturbance, finding.nodes))
+            if is_worth_it and gain > best_gain:
+                best_gain, best = gain, (nodes, buys)
+            buys = _amended(search, buys, [each for each in nodes if each not in finding.nodes], among)
     if best:
         yield from _settle(search, *best, given, all_or_none=False)
 
 
+def _amended(
+    search: Search, buys: Mapping[str, int], stuck: Sequence[Candidate], among: Mask
+) -> Mapping[str, int] | None:
+    """The purchase, with room for the nodes that it left stuck."""
+    market, pods = search.market, [pod for each in stuck for pod in each.movers]
+    for _, basket in market.covers(
+        search.amounts(pods) * T["am"], market.sizes(among, pods), _price(stuck) * 0.9, most=1
+    ):
+        more = Counter(buys) + Counter(_order(search, basket, among, stuck))
+        if more != buys and market.sells(more, among):
+            return more
+    return None
+
+
 def _regroupings(
     search: Search, kin: Sequence[Candidate], among: Mask, fewest: int, given: float, toll: float
-) -> Steps[list[Proposal]]:
-    market, pool = search.market, removal.pool_of(kin[0].node)
-    spare, need = removal.spare_room(search)[pool], np.zeros(len(search.resources))
-    sizes, found = market.sizes(among, ()), dict[Basket, Proposal]()
-    moved, everyone = 0, sum(len(each.movers) for each in kin)
-    for count, candidate in enumerate(kin, 1):
-        spare = spare - search.free([candidate.row])[0]
-        need = need + search.amounts(candidate.movers)
-        moved += len(candidate.movers)
-        nodes = tuple(kin[:count])
-        for trust in T["jtrust"] if count > fewest and moved <= T["jmax"] * everyone else ():
-            for cost, basket in market.covers(
-                (need - trust * spare) / T["fill"], sizes, _ceiling(search, nodes, given), most=2
-            ):
-                promise = _price(nodes) - cost - toll * sum(map(search.disturbance, nodes))
-                found.setdefault(tuple(sorted(basket)), Proposal(promise, nodes, basket))
-            search.snapshot.work += 250
+) -> Steps[list[list[Proposal]]]:
+    market, above_minimum = search.market, search.above_minimum.copy()
+    spare, need = removal.spare_room(search)[removal.pool_of(kin[0].node)], np.zeros(len(search.resources))
+    sizes, found = market.sizes(among, ()), [list[Proposal]() for _ in T["jtrust"]]
+    nodes: tuple[Candidate, ...] = ()
+    movable = T["jmax"] * sum(len(each.movers) for each in kin)
+    for candidate in kin:
+        above_minimum[candidate.group.name] -= 1
+        if above_minimum[candidate.group.name] < 0 or (movable := movable - len(candidate.movers)) < 0:
+            continue
+        nodes += (candidate,)
+        spare, need = spare - search.free([candidate.row])[0], need + search.amounts(candidate.movers)
+        for proposals, trust in zip(found, T["jtrust"], strict=True) if len(nodes) > fewest else ():
+            ceiling, trouble = _ceiling(search, nodes, given), toll * sum(map(search.disturbance, nodes))
+            for cost, basket in market.covers((need - trust * spare) / T["fill"], sizes, ceiling, most=2):
+                proposals.append(Proposal(_price(nodes) - cost - trouble, nodes, basket))
+            search.snapshot.work += 250 + len(nodes)
         yield
-    return sorted(found.values(), key=lambda proposal: -proposal.promise)
+    return found

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.floor import Floor, floor
-from nodescaler.planning.results import Health, Move, ScaleDown, Stay
+from nodescaler.planning.results import Health, Move, ScaleDown
 from nodescaler.planning.scale_down import removal, replacement
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.intake import take_in
 from nodescaler.planning.scale_down.memory import Memory, Swap, Timer
-from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, identity, sliced
+from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, finished, identity, sliced
 from nodescaler.planning.scale_down.rotation import rotate
 from nodescaler.planning.scale_down.search import Search
 from nodescaler.planning.scale_down.timing import Timetable
@@ -40,13 +40,7 @@ def plan_scale_down(situation: Situation, health: Health, after: Snapshot, memor
     if memory is None:
         memory = Memory()
         memory.recall(situation.snapshot.each_node(), situation.now)
-    steps = scan(situation, health, after, memory)
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: ScaleDown = end.value
-            return result
+    return finished(scan(situation, health, after, memory))
 
 
 def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDown]:
@@ -134,7 +128,7 @@ def _remember(search: Search, underway: Underway, moves: Iterable[Move]) -> None
     memory.swaps = [
         Swap(tuple(each.name for each in f.nodes), f.buys, f.given) for f in findings if f.reason == "Replaced"
     ]
-    memory.seats = {identity(pod): search.snapshot.nodes[row].name for f in findings for pod, row, _ in f.landings}
+    memory.seats = {identity(each.pod): search.snapshot.nodes[each.row].name for f in findings for each in f.landings}
     memory.stays = search.stays
     if memory.setbacks:
         uids = {node.uid for node in search.situation.snapshot.each_node()}
@@ -152,7 +146,7 @@ def _price_blockers(search: Search, blocked: Iterable[Candidate]) -> Steps[None]
         group = candidate.group
         may_go = search.above_minimum[group.name] > 0 and search.snapshot.work < limit
         is_unready = not search.rehearsal.open[candidate.row]
-        could_go = may_go and (is_unready or not isinstance(search.vacate(candidate), Stay))
+        could_go = may_go and (is_unready or (yield from search.vacate(candidate)).why is None)
         search.above_minimum[group.name] -= could_go
         waste = max(0.0, group.price - search.worth(candidate)) if search.above_minimum[group.name] > 0 else 0.0
         search.stays[candidate.name] = search.stays[candidate.name]._replace(

@@ -15,9 +15,11 @@ from nodescaler.planning.results import Health, Stay
 from nodescaler.planning.scale_down.candidates import Candidate, Judge, disturbance
 from nodescaler.planning.scale_down.market import Market
 from nodescaler.planning.scale_down.memory import Memory
-from nodescaler.planning.scale_down.rehearsal import Landing, Rehearsal, Steps, hardness
+from nodescaler.planning.scale_down.rehearsal import Landing, Played, Rehearsal, Steps, hardness
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.situation import Situation
+
+T = dict(att=1)
 
 
 @dataclass
@@ -30,6 +32,10 @@ class Finding:
     landings: list[Landing] = field(default_factory=list)
     given: float = 0.0
     """What could be saved with no purchase."""
+
+    @property
+    def wishes_lost(self) -> float:
+        return sum(landing.wishes_lost for landing in self.landings)
 
 
 class Search:
@@ -69,12 +75,6 @@ class Search:
         for name, count in finding.buys.items():
             self.above_minimum[name] -= max(0, sum(each.group.name == name for each in finding.nodes) - count)
 
-    def passengers(self, candidate: Candidate) -> list[Pod]:
-        """Its own movers and those that other moves have put on it, hardest first."""
-        pods = [pod for pod in self.snapshot.residents[candidate.row] if pod not in candidate.staying]
-        self.snapshot.work += 5 + len(pods)
-        return sorted(pods, key=lambda pod: -hardness(pod, candidate.node.allocatable))
-
     def hardest(self, candidate: Candidate) -> float:
         """Nodes are drained in falling order of this."""
         self.snapshot.work += len(candidate.movers)
@@ -83,14 +83,18 @@ class Search:
     def has_guests(self, candidate: Candidate) -> bool:
         return any(pod.node not in ("", candidate.name) for pod in self.snapshot.residents[candidate.row])
 
-    def vacate(self, candidate: Candidate) -> list[Landing] | Stay:
-        """Closes the node and moves its pods, or leaves it open with its pods."""
-        self.rehearsal.set_open([candidate.row], False)
-        keep_apart = candidate.group.policy.scale_down.keep_replicas_apart
-        outcome = self.rehearsal.vacate(candidate.row, self.passengers(candidate), keep_apart)
-        if isinstance(outcome, Stay):
-            self.rehearsal.set_open([candidate.row], True)
-        return outcome
+    def vacate(self, *nodes: Candidate, attempts: int = 1) -> Steps[Played]:
+        """Closes the nodes and moves their pods, hardest first, or else leaves them open with their pods."""
+        residents, size = self.snapshot.residents, nodes[0].node.allocatable
+        pods = [(pod, each.row) for each in nodes for pod in residents[each.row] if pod not in each.staying]
+        pods.sort(key=lambda entry: -hardness(entry[0], size))
+        self.snapshot.work += 10 + 3 * len(pods)
+        self.rehearsal.set_open((each.row for each in nodes), False)
+        keep_apart = any(each.group.policy.scale_down.keep_replicas_apart for each in nodes)
+        played = yield from self.rehearsal.play(dict(pods), keep_apart, attempts)
+        if played.why:
+            self.rehearsal.set_open((each.row for each in nodes), True)
+        return played
 
     def swap(
         self, reason: Reason, nodes: Sequence[Candidate], buys: Mapping[str, int], all_or_none: bool = True
@@ -99,12 +103,11 @@ class Search:
         finding = Finding(reason, [], buys)
         added = self.add_nodes(buys, min(each.name for each in nodes))
         self.rehearsal.set_open((each.row for each in nodes), False)
-        for candidate in nodes:
-            outcome = self.vacate(candidate)
-            yield
-            if not isinstance(outcome, Stay):
+        for candidate in sorted(nodes, key=lambda each: -self.hardest(each)):
+            played = yield from self.vacate(candidate, attempts=T["att"])
+            if played.why is None:
                 finding.nodes.append(candidate)
-                finding.landings += outcome
+                finding.landings += played.landings
             elif all_or_none:
                 return Finding(reason, [], buys)
         self.rehearsal.set_open(added, False)

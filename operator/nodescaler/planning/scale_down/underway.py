@@ -7,10 +7,13 @@ from nodescaler.cluster.group import ARRIVING, Group, Member, State, Why
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.marks import Mark, Purchase
-from nodescaler.planning.scale_down.rehearsal import Steps
+from nodescaler.planning.scale_down.rehearsal import ATTEMPTS, Steps
+from nodescaler.planning.scale_down.removal import at_minimum
 from nodescaler.planning.scale_down.rotation import drift
 from nodescaler.planning.scale_down.search import Search
 
+_NO_SAVING = Why("NoSaving", "the nodes that were to go with it cannot, and alone it saves nothing")
+_MOST_TOGETHER = 100
 _REPLACEMENT = Why("Replacement", "it was bought to take the pods of nodes that are leaving")
 
 
@@ -26,58 +29,104 @@ class Underway:
 
 
 def reseat(search: Search, underway: Underway) -> Steps[None]:
-    rehearsal = search.rehearsal
-    rehearsal.set_open((each.row for each in (*underway.draining, *underway.replacing)), False)
+    rehearsal, budgets = search.rehearsal, search.judge.budgets
+    leaving = [each.row for each in (*underway.draining, *underway.replacing)]
+    rehearsal.set_open(leaving, False)
     for candidate, mark in underway.draining.items():
         underway.leaving[candidate.name] = Why("Draining", f"it is being drained ({mark.reason})")
         search.above_minimum[candidate.group.name] -= 1
-        rehearsal.vacate(candidate.row, search.passengers(candidate), keep_apart=False)
+        yield from search.vacate(candidate, attempts=ATTEMPTS)
+        rehearsal.set_open([candidate.row], False)
         for pod in candidate.evictions:
-            search.judge.budgets.claim(pod)
-        yield
+            budgets.claim(pod)
     by_purchase: dict[tuple[float, str], tuple[Purchase, list[Candidate]]] = {}
     for candidate, mark in underway.replacing.items():
-        purchase = mark.purchase or Purchase({}, 0.0, 0.0)
+        purchase = mark.purchase or Purchase({}, 0, 0.0, 0.0)
         by_purchase.setdefault((purchase.time, str(purchase.buys)), (purchase, []))[1].append(candidate)
+    supplied = []
     for purchase, nodes in by_purchase.values():
-        yield from _follow(search, underway, purchase, nodes)
+        supplied += yield from _follow(search, underway, purchase, nodes)
+    stuck = yield from _find_room(search, underway, supplied)
+    for purchase, nodes in by_purchase.values():
+        if _would_not_pay(search, underway, purchase, nodes, stuck):
+            for candidate in nodes:
+                underway.ready = [each for each in underway.ready if each is not candidate]
+                _abandon(search, underway, candidate, stuck.pop(candidate, _NO_SAVING))
+    for candidate, why in stuck.items():
+        if underway.draining or any(each.waits_for is None for each in underway.ready):
+            _hold(search, underway, candidate, f"it waits for other drains to end: {why.message}")
+        else:
+            _abandon(search, underway, candidate, why)
     rehearsal.commit()
 
 
-def _follow(search: Search, underway: Underway, purchase: Purchase, nodes: list[Candidate]) -> Steps[None]:
+def _follow(search: Search, underway: Underway, purchase: Purchase, nodes: list[Candidate]) -> Steps[list[Candidate]]:
+    """Gives the nodes if all their replacements are ready."""
     groups = [group for name in purchase.buys if (group := search.situation.groups.get(name))]
-    came = Counter(
-        {group.name: len(_note_arrivals(search, group, purchase, underway.replacing[nodes[0]])) for group in groups}
-    )
+    mark = underway.replacing[nodes[0]]
+    came = Counter({group.name: len(_note_arrivals(search, group, purchase, mark)) for group in groups})
     deadline = purchase.time + max((group.resource.spec.provision_timeout for group in groups), default=0)
     coming = {g.name: min(purchase.buys[g.name], len(g.having(*ARRIVING))) for g in groups if g.having(*ARRIVING)}
     if coming and search.situation.now < deadline:
         search.look_again(deadline)
         yield from search.swap("Replaced", nodes, coming, all_or_none=False)
-        search.rehearsal.set_open((each.row for each in nodes), False)
         for candidate in nodes:
-            underway.leaving[candidate.name] = Why("Replacing", f"it waits for new nodes of {', '.join(coming)}")
-            search.above_minimum[candidate.group.name] -= 1
-        return
-    missing = Counter(purchase.buys) - came
-    for candidate in sorted(nodes, key=lambda each: -search.hardest(each)):
-        failure = Why("NoReplacement", f"its replacement from {', '.join(missing)} did not come") if missing else None
-        if why := failure or _why_not_now(search, candidate):
-            del underway.replacing[candidate]
-            underway.abandoned[candidate.name] = why
-            search.rehearsal.set_open([candidate.row], candidate.member.state is State.READY)
-            search.keep(candidate, why)
+            _hold(search, underway, candidate, f"it waits for new nodes of {', '.join(coming)}")
+        return []
+    if missing := Counter(purchase.buys) - came:
+        for candidate in nodes:
+            why = Why("NoReplacement", f"its replacement from {', '.join(missing)} did not come")
+            _abandon(search, underway, candidate, why)
+        return []
+    return nodes
+
+
+def _find_room(search: Search, underway: Underway, supplied: list[Candidate]) -> Steps[dict[Candidate, Why]]:
+    """Gives the nodes whose pods find none. They wait for the others, whose pods may land better than foreseen."""
+    supplied.sort(key=lambda each: -search.hardest(each))
+    running = [each for each in supplied if each.member.state is State.READY]
+    is_few = len(running) > 1 and sum(len(each.movers) for each in running) <= _MOST_TOGETHER
+    all_fit = is_few and (yield from search.vacate(*running, attempts=ATTEMPTS)).why is None
+    search.rehearsal.set_open((each.row for each in supplied), False)
+    stuck = {}
+    for candidate in supplied:
+        why = at_minimum(candidate) if search.above_minimum[candidate.group.name] <= 0 else None
+        if not (why or all_fit) and candidate in running:
+            why = (yield from search.vacate(candidate, attempts=ATTEMPTS)).why
+            search.rehearsal.set_open([candidate.row], False)
+        if why:
+            stuck[candidate] = why
         else:
             underway.ready.append(candidate)
             search.above_minimum[candidate.group.name] -= 1
-        yield
+    return stuck
 
 
-def _why_not_now(search: Search, candidate: Candidate) -> Why | None:
-    if search.above_minimum[candidate.group.name] <= 0:
-        return Why("NodeGroupMinSizeReached", f"the group {candidate.group.name} is at its minimum")
-    outcome = search.vacate(candidate) if candidate.member.state is State.READY else []
-    return outcome.why if isinstance(outcome, Stay) else None
+def _would_not_pay(
+    search: Search, underway: Underway, purchase: Purchase, nodes: list[Candidate], stuck: dict[Candidate, Why]
+) -> bool:
+    """Until the first drain, it is free to let the new, empty nodes go instead."""
+    if len(nodes) < purchase.nodes or underway.draining or not any(each in stuck for each in nodes):
+        return False
+    cost = sum(search.situation.groups[name].price * count for name, count in purchase.buys.items())
+    return sum(each.group.price for each in nodes if each not in stuck) <= cost
+
+
+def _hold(search: Search, underway: Underway, candidate: Candidate, message: str) -> None:
+    search.rehearsal.set_open([candidate.row], False)
+    search.above_minimum[candidate.group.name] -= 1
+    underway.leaving[candidate.name] = Why("Replacing", message)
+
+
+def _abandon(search: Search, underway: Underway, candidate: Candidate, why: Why) -> None:
+    """A plan that failed after its purchase is not tried again at once, or it could buy for ever."""
+    del underway.replacing[candidate]
+    underway.abandoned[candidate.name] = why
+    search.rehearsal.set_open([candidate.row], candidate.member.state is State.READY)
+    search.keep(candidate, why)
+    pause = candidate.group.policy.scale_down.delay_after_failure
+    search.memory.set_back(candidate.node, Stay(why), search.situation.now, pause)
+    search.look_again(search.memory.setbacks[candidate.node.uid].until)
 
 
 def _note_arrivals(search: Search, group: Group, purchase: Purchase, mark: Mark) -> list[Member]:

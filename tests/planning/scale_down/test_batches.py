@@ -1,0 +1,42 @@
+from nodescaler.planning.scale_down.batches import Batch, next_batch
+from nodescaler.planning.scale_down.rehearsal import finished
+from tests.support.objects import node, size
+from tests.support.removals import Shrinking, app, budget, pool
+
+
+def batch(*objects, retiring=()):
+    """The next evictions from the node a-1."""
+    situation = Shrinking(pool("a", 1, cpu=16), *objects).situation()
+    draining = {"a-1": situation.snapshot.pods_on("a-1")}
+    found = finished(next_batch(situation, situation.snapshot, draining, retiring, Batch()))
+    return [pod.name for pod in found.evictions], set(found.hopeless)
+
+
+def test_with_room_to_spare_all_pods_go_at_once_hardest_first():
+    evictions, _ = batch(app("small", "a-1"), app("big", "a-1", cpu=2), node("x"), node("y"))
+    assert evictions == ["big-0", "small-0"]
+
+
+def test_a_pod_with_one_place_goes_alone_so_that_no_other_takes_it():
+    evictions, _ = batch(app("small", "a-1"), app("big", "a-1", cpu=4), node("x"), node("y", size(1)))
+    assert evictions == ["big-0"]
+
+
+def test_a_pod_that_would_lose_its_only_place_goes_first():
+    fussy = app("fussy", "a-1", cpu=2, nodeSelector={"disk": "ssd"})
+    evictions, _ = batch(fussy, app("big", "a-1", cpu=3), node("x", labels={"disk": "ssd"}), node("y", size(3)))
+    assert evictions == ["fussy-0"]
+
+
+def test_nothing_is_evicted_from_a_node_that_cannot_be_emptied():
+    assert batch(app("web", "a-1", "a-1", cpu=3), node("x"), node("y"), retiring=["y"]) == ([], {"a-1"})
+
+
+def test_pods_under_one_budget_go_in_turn():
+    evictions, _ = batch(app("web", "a-1", "a-1"), budget("web", "web", 1), node("x"), node("y"))
+    assert evictions == ["web-0"]
+
+
+def test_a_pod_that_tolerates_every_taint_goes_last():
+    stubborn = app("stubborn", "a-1", cpu=2, tolerations=[{"operator": "Exists"}])
+    assert batch(stubborn, app("web", "a-1"), node("x"), node("y"))[0] == ["web-0"]

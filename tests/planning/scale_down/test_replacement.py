@@ -1,0 +1,153 @@
+import pytest
+
+from nodescaler.api.nodegroup import Backoff
+from tests.support.objects import HOST, NOW, group, node, size
+from tests.support.removals import Shrinking, app, pool
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+
+def oversized(*more, small=None, **policy):
+    """One pod of one core, on a node of eight."""
+    return Shrinking(
+        pool("big", 1, 8, 2.0),
+        pool("small", 0, **{"cpu": 2, "price": 0.5} | (small or {})),
+        app("web", "big-1"),
+        *more,
+        **policy,
+    )
+
+
+def purchases(scene):
+    return [(move.nodes, move.buys) for move in scene.scan().moves]
+
+
+def back_off(scene, name):
+    pause = Backoff(until=scene.now + 300, failed_at=scene.now, duration=300.0, reason="StockOut")
+    scene.remember(name, backoff=pause)
+
+
+def test_a_node_is_replaced_with_a_cheaper_one_after_the_same_wait_as_a_removal():
+    scene = oversized()
+    (move,) = scene.scan().moves
+    assert (move.reason, move.buys, move.saving, move.due) == ("Replaced", {"small": 1}, 1.5, NOW + 600)
+    assert scene.scan(after=600).moves[0].waits_for is None
+
+
+def test_many_nodes_are_replaced_with_a_cheaper_few():
+    apps = [app(f"app{n}", f"a-{n}", cpu=3) for n in range(1, 7)]
+    scene = Shrinking(pool("a", 6), pool("b", 0, 10, 2.1), *apps)
+    moves = scene.scan().moves
+    assert (len(scene.going), sum(move.saving for move in moves)) == (6, pytest.approx(1.8))
+
+
+def test_where_many_nodes_can_go_the_right_machines_are_bought_first():
+    apps = [app(f"app{n}", f"a-{n}", cpu="500m", memory="7Gi") for n in range(1, 13)]
+    scene = Shrinking(pool("a", 12), group("memory", size(4, "64Gi"), 1.5), *apps)
+    (move,) = scene.scan().moves
+    assert set(move.buys) == {"memory"}
+    assert move.saving > 6  # removals alone would save 6
+
+
+def test_the_mode_remove_replaces_nothing():
+    assert not purchases(oversized(scaleDown={"mode": "Remove"}))
+
+
+@pytest.mark.parametrize("small", [{"price": 1.95}, {"price": None}, {"priority": -1}, {"maxSize": 0}], ids=str)
+def test_no_move_goes_to_a_group_that_saves_too_little_is_estimated_ranks_lower_or_is_full(small):
+    assert not purchases(oversized(small=small))
+
+
+def test_no_move_rests_on_the_old_nodes_estimated_price():
+    assert not purchases(oversized(group("big", size(8, "32Gi"), price=None), small={"price": 0.001}))
+
+
+def test_no_move_goes_to_a_group_that_is_backed_off():
+    scene = oversized()
+    back_off(scene, "small")
+    assert not purchases(scene)
+    assert scene.found.next_look == NOW + 300
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_spot_to_spot_is_opt_in(allowed):
+    scene = oversized(scaleDown={"spotToSpot": allowed})
+    for name in ("big", "small"):
+        scene.provider_says(name, spot=True)
+    assert bool(purchases(scene)) == allowed
+
+
+def test_pods_return_to_a_group_of_higher_priority_once_it_recovers():
+    scene = Shrinking(pool("fallback", 1), pool("reserved", 0, price=1.2, priority=1), app("web", "fallback-1", cpu=3))
+    back_off(scene, "reserved")
+    assert not purchases(scene)
+    scene.now += 300
+    assert [move.buys for move in scene.ripe()] == [{"reserved": 1}]
+
+
+def test_a_well_used_node_is_not_swapped_for_its_like():
+    assert not purchases(Shrinking(pool("a", 1), pool("b", 0), app("web", "a-1", cpu="3600m")))
+
+
+@pytest.mark.parametrize("costly", [{"priority": 10**9}, {"annotations": {DELETION_COST: str(2**31 - 1)}}], ids=str)
+def test_pods_that_are_costly_to_disturb_need_a_larger_saving(costly):
+    def scene(**more):
+        return Shrinking(pool("a", 1), pool("b", 0, price=0.92), app("web", *["a-1"] * 3, **more))
+
+    assert purchases(scene())
+    assert not purchases(scene(**costly))
+
+
+def test_a_soft_preference_that_would_be_lost_counts_against_the_saving():
+    term = {"weight": 100, "preference": {"matchExpressions": [{"key": "disk", "operator": "In", "values": ["ssd"]}]}}
+    wish = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
+    for price, moves in ((0.92, False), (0.5, True)):
+        scene = Shrinking(
+            pool("a", 1, labels={"disk": "ssd"}), pool("b", 0, price=price), app("web", "a-1", affinity=wish)
+        )
+        assert bool(purchases(scene)) == moves
+
+
+def test_a_replacement_never_gathers_all_replicas_on_one_node():
+    scene = Shrinking(pool("a", 2), pool("b", 0, 8, 1.5), app("web", "a-1", "a-2", cpu=3))
+    assert not purchases(scene)
+
+
+def test_a_pod_that_is_tied_to_its_node_is_not_moved():
+    assert not purchases(oversized(app("tied", "big-1", nodeSelector={HOST: "big-1"})))
+
+
+def test_nothing_is_drained_until_the_replacement_is_ready():
+    scene = oversized()
+    scene.begin(*scene.ripe())
+    assert (scene.scan(after=60).cleared, scene.found.leaving["big-1"].reason) == ((), "Replacing")
+    scene.add(node("small-1", size(2, "8Gi"), age=NOW - scene.now))
+    assert [move.nodes for move in scene.scan(after=1).cleared] == [("big-1",)]
+    assert scene.reason("small-1") == "Replacement"
+
+
+def test_nothing_is_drained_if_the_replacement_does_not_come():
+    scene = oversized()
+    scene.begin(*scene.ripe())
+    scene.add(node("x"))
+    scene.provider_says("small", target=0)
+    found = scene.scan(after=60)
+    assert (found.cleared, found.abandoned["big-1"].reason) == ((), "NoReplacement")
+
+
+def test_a_purchase_is_dropped_once_the_pods_fit_without_it():
+    scene = oversized()
+    scene.scan()
+    scene.add(node("x"))
+    assert purchases(scene) == [(("big-1",), {})]
+
+
+def test_a_search_that_is_too_long_for_one_scan_resumes_until_it_has_seen_every_node():
+    scene = Shrinking(pool("small", 0, 3, 0.7, maxSize=300), scaleDown={"keepReplicasApart": False})
+    for n in range(20):
+        scene.add(pool(f"g{n}", 15), app(f"app{n}", *(f"g{n}-{each}" for each in range(1, 16)), cpu=3))
+    scans = 1
+    while scene.scan(after=1).next_look <= scene.now:
+        scans += 1
+    assert scans > 1
+    assert len(scene.going) > 250
