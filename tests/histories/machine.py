@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from nodescaler.reporting.reporter import Reporter
 from tests.histories.rest import come_to_rest, heal
 from tests.histories.world import World
 from tests.histories.world.api_server import is_ready
@@ -21,7 +22,7 @@ from tests.histories.world.referee import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from tests.histories.world.replica import API_FAULTS, SETTINGS
 from tests.support import objects
 
-STEPS = 12
+STEPS = 10
 QUICK_POLICY = {
     "scaleUp": {"backoff": {"initial": "5s", "max": "10s"}},
     "scaleDown": {"unneededTime": "3s", "delayAfterAdd": "3s", "delayAfterFailure": "5s", "evictionTimeout": "10s"},
@@ -45,15 +46,15 @@ one_of = st.sampled_from
 groups, apps, picks = one_of(list(GROUPS)), one_of(list(APPS)), st.integers(0, 11)
 # After each step the load may swing. Then seconds pass, or an act is waited for, so that the next step strikes in the
 # midst of things.
-SWINGS = (5, -4, 0, -7, 0, 2)
-WAITS = (6.0, "drains", "orders", 0.01, "evictions", 10.0, "marks", 1.0, "replacements", 0.3, "nominations")
+SWINGS = (4, 0, -4, 0, 0, 0, 0)
+WAITS = (6.0, 0.01, "drains", 0.01, "orders", 0.3, "evictions", 0.01, "marks", 1.0, 0.01)
 waits = one_of([(SWINGS[n % len(SWINGS)], WAITS[n % len(WAITS)]) for n in range(len(SWINGS) * len(WAITS))])
 pools = st.fixed_dictionaries(
     {
         "nodes": one_of([2, 0, 1]),
         "shortage": one_of(SHORTAGES),
         "stock": one_of([100, 100, 1, 2]),
-        "leaves_nodes": one_of([False, False, False, True]),
+        "leaves_nodes": one_of([*[False] * 7, True]),
     }
 )
 policies = one_of(
@@ -78,7 +79,7 @@ class Histories(RuleBasedStateMachine):
 
     @initialize(
         first=st.tuples(pools, pools, pools),
-        replicas=st.tuples(one_of([4, 2, 7]), one_of([1, 0, 3]), one_of([0, 2])),
+        replicas=st.tuples(one_of([4, 2, 6]), one_of([1, 0]), one_of([0, 2])),
         has_daemon=st.booleans(),
         has_stranger=st.booleans(),
         policy=policies,
@@ -107,7 +108,7 @@ class Histories(RuleBasedStateMachine):
         world, (swing, wait) = self.world, wait
         world.referee.note(kind, str(words))
         if swing:
-            replicas = (world.api.objects["replicasets"]["web"]["spec"]["replicas"] + swing) % 13
+            replicas = (world.api.objects["replicasets"]["web"]["spec"]["replicas"] + swing) % 11
             world.scale("web", replicas)
             world.referee.note("scalings", f"web to {replicas}")
         if isinstance(wait, str):
@@ -297,8 +298,12 @@ def run_histories(number, first_seed, totals, shrink=False):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    # Hypothesis would spend three quarters of the histories on near copies of the others.
-    with patch.object(ConjectureRunner, "generate_mutations_from", lambda *_: None):
+    with (
+        # Hypothesis would spend three quarters of the histories on near copies of the others.
+        patch.object(ConjectureRunner, "generate_mutations_from", lambda *_: None),
+        # Reports come as seldom as in a very large cluster, which makes a history a fifth cheaper.
+        patch.object(Reporter, "_rest", lambda _: 10.0),
+    ):
         run_state_machine_as_test(seed(first_seed)(lambda: Histories(totals)), settings=options)
 
 

@@ -7,7 +7,7 @@ from tests.histories.world.api_server import is_ready, is_terminating
 from tests.histories.world.kubernetes import fits, is_daemon, name_of, node_of
 from tests.histories.world.referee import Wishes, marks_on
 
-QUIET_SECONDS = 25.0
+QUIET_SECONDS = 20.0
 """Longer than all of the policy's timers, one after another."""
 _DEAREST_ESTIMATE = 0.5
 

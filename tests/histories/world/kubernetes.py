@@ -168,7 +168,8 @@ class Kubernetes:
 
         def score(name):
             node = self._nodes[name]
-            return name == nominated, not _untolerated(pod, node, "PreferNoSchedule"), _left(node, claims[name], "cpu")
+            free = _left(node, [*claims[name], pod], "cpu") / _left(node, (), "cpu")
+            return name == nominated, not _untolerated(pod, node, "PreferNoSchedule"), free
 
         feasible = [name for name, node in self._nodes.items() if fits(pod, node, claims[name])]
         chosen = max(feasible, key=score, default=None)
