@@ -280,6 +280,21 @@ def test_a_backlog_that_nothing_fits_does_not_starve_small_pods():
 
 
 def test_every_kind_gets_its_turn_when_there_are_more_than_one_pass_takes(monkeypatch):
-    monkeypatch.setattr("nodescaler.planning.scale_up._NEW_KINDS_PER_PASS", 10)
+    monkeypatch.setattr("nodescaler.planning.turns._NEW_KINDS_PER_PASS", 10)
     scene = Scene(group("a"), [pod(f"huge{n}", cpu=100 + n, age=1) for n in range(25)], pod("small", age=900))
     assert [scene.orders() for _ in range(3)] == [{}, {}, {"a": 1}]
+
+
+def test_intricate_pods_take_turns_and_hold_up_no_ordinary_one():
+    def intricate(number):
+        terms = [{"matchExpressions": [{"key": f"k{number}-{n}", "operator": "DoesNotExist"}]} for n in range(150)]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        return pod(f"odd{number}", cpu="10m", affinity={"nodeAffinity": required})
+
+    scene = Scene(group("a"), [intricate(number) for number in range(10)], pod("plain"))
+    served = []
+    for _ in range(5):
+        scene.now += 1
+        served.append({each.name for each in scene.scale_up().seats})
+    assert [("plain" in names, len(names)) for names in served] == [(True, 3)] * 5
+    assert (len(set().union(*served)), scene.inventories["a"].target) == (11, 1)

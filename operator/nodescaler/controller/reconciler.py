@@ -1,7 +1,10 @@
 """The loop: look, plan, act, report."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
+
+import structlog
 
 from nodescaler.cluster.group import Why
 from nodescaler.cluster.snapshot import Snapshot
@@ -10,6 +13,7 @@ from nodescaler.controller.context import Context
 from nodescaler.controller.disruptions import Disruptions
 from nodescaler.controller.gate import OUTDATED
 from nodescaler.controller.pacing import Haste, Pacing
+from nodescaler.controller.quarantine import Quarantine, bug
 from nodescaler.controller.repairs import Repairs
 from nodescaler.controller.steering import Steering
 from nodescaler.planning.health import assess_health
@@ -22,6 +26,7 @@ from nodescaler.planning.steering import STALL_SECONDS, plan_steering
 from nodescaler.reporting.metrics import Metrics
 from nodescaler.reporting.reporter import Pass, Reporter
 
+log = structlog.get_logger()
 _REVISIT_SECONDS = 0.25
 
 
@@ -31,7 +36,7 @@ class Reconciler:
     ) -> None:
         self._context, self._applied, self._pacing = context, applied, pacing
         self._reporter, self._metrics = reporter, metrics
-        self._seating = Seating()
+        self._seating, self._quarantine = Seating(), Quarantine()
         self._repairs, self._steering = Repairs(context), Steering(context, lambda: pacing.stir(Haste.LANDING))
         self._disruptions = Disruptions(context, self._forecast)
         self._tasks = asyncio.TaskGroup()
@@ -47,16 +52,22 @@ class Reconciler:
             while True:
                 await self._pacing.until_due()
                 began = context.now()
-                if context.gate.complete and context.fleet.is_read:
-                    self._pass()
-                else:
-                    self._report_blindness()
-                self.passed_at = context.now()
-                self._pacing.passed(self.passed_at - began)
-                self._metrics.step("main", self.passed_at - began)
+                try:
+                    if context.gate.complete and context.fleet.is_read:
+                        self._pass()
+                    else:
+                        self._report_blindness()
+                    self.passed_at = context.now()
+                except Exception as error:
+                    self._recover(error)
+                self._pacing.passed(context.now() - began)
+                self._metrics.step("main", context.now() - began)
+
+    def _situation(self) -> Situation:
+        return self._quarantine.screen(self._context.fleet.situation())
 
     def _pass(self) -> None:
-        situation = self._context.fleet.situation()
+        situation = self._situation()
         health = assess_health(situation)
         scale_up, after = plan_scale_up(situation, health, self._seating)
         self._metrics.step("scaleUp", self._context.now() - situation.now)
@@ -71,11 +82,27 @@ class Reconciler:
         if any(seat.state == "ready" for seat in steered.values()):
             self._pacing.wake(situation.now + STALL_SECONDS / 2)
         if scale_up.revisit_at is not None:
-            self._pacing.wake(max(scale_up.revisit_at, self._context.now() + _REVISIT_SECONDS))
+            rest = max(_REVISIT_SECONDS, 2 * (self._context.now() - situation.now))
+            self._pacing.wake(max(scale_up.revisit_at, self._context.now() + rest))
 
-    def _report(self, situation: Situation, health: Health, scale_up: ScaleUp) -> Pass:
-        settings, problems = self._applied.settings, self._context.gate.problems()
-        return Pass(situation, health, scale_up, self._disruptions.latest, settings, problems, self.discovery_problems)
+    def _report(self, situation: Situation, health: Health, scale_up: ScaleUp, *more: Why) -> Pass:
+        settings, scale_down = self._applied.settings, self._disruptions.latest
+        problems = (*self._context.gate.problems(), *self._quarantine.problems(), *self._disruptions.problems, *more)
+        return Pass(situation, health, scale_up, scale_down, settings, problems, self.discovery_problems)
+
+    def _recover(self, error: Exception) -> None:
+        """A new process would meet the same odd object, so ending this one would stop all scaling."""
+        log.exception("a pass failed")
+        self._seating = Seating()
+        with suppress(Exception):  # not even the situation may be had
+            if self._quarantine.investigate(self._situation()):
+                self._pacing.stir(Haste.LANDING)
+                return
+        self._report_only(bug("planning", error))
+
+    def _report_only(self, *problems: Why) -> None:
+        situation = Situation(Snapshot(), (), {}, self._applied.settings.default, self._context.now())
+        self._reporter.publish(self._report(situation, assess_health(situation), ScaleUp(Result.NOT_TRIED), *problems))
 
     def _report_blindness(self) -> None:
         """Nothing is planned on half a picture, but the status says what is missing."""
@@ -83,8 +110,7 @@ class Reconciler:
         if context.gate.complete:
             self._pacing.wake(context.now() + _REVISIT_SECONDS / 10)
         elif any(problem.reason != "Starting" for problem in context.gate.problems()):
-            situation = Situation(Snapshot(), (), {}, self._applied.settings.default, context.now())
-            self._reporter.publish(self._report(situation, assess_health(situation), ScaleUp(Result.NOT_TRIED)))
+            self._report_only()
 
     async def _report_failures(
         self, report: Pass, orders: list[Increase], calls: list[asyncio.Task[Why | None]]
@@ -99,6 +125,6 @@ class Reconciler:
 
     def _forecast(self) -> tuple[Situation, Health, Snapshot]:
         """The cluster as it will be once the pending pods have their nodes."""
-        situation = self._context.fleet.situation()
+        situation = self._situation()
         health = assess_health(situation)
         return situation, health, plan_scale_up(situation, health, self._seating.copy())[1]

@@ -134,6 +134,10 @@ def as_problem(
             need[f"volumes of {driver}"] = count
             limits = [group.template.volume_limits.get(driver, LARGEST) if group.template else 0 for group in groups]
             room[f"volumes of {driver}"] = np.array(limits)
+        for name, stored in fit.new_storage(snapshot, lot.pods[0]).items() if lot.pods[0].claims else ():
+            need[f"storage of {name}"] = min(stored, LARGEST)
+            sizes = [group.template.local_storage.get(name, LARGEST) if group.template else 0 for group in groups]
+            room[f"storage of {name}"] = np.array(sizes)
     sharing = defaultdict(list)
     for index, lot in enumerate(lots):
         for what in lot.exclusive:

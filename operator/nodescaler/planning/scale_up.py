@@ -1,8 +1,5 @@
 """Decides which groups grow, and says of every pending pod what becomes of it."""
 
-from collections.abc import Hashable
-from dataclasses import replace
-
 from msgspec import structs
 
 from nodescaler.cluster.group import ARRIVING, Why
@@ -16,10 +13,9 @@ from nodescaler.planning.prices import size
 from nodescaler.planning.results import Health, Increase, Result, ScaleUp, Stuck
 from nodescaler.planning.seating import Seating, identity
 from nodescaler.planning.situation import Situation
+from nodescaler.planning.turns import Kinds, take_turns
 from nodescaler.scheduling import fit
 
-Kinds = dict[Hashable, list[Pod]]
-_NEW_KINDS_PER_PASS = 6000
 _HOPELESS_SECONDS = 15.0
 _LANDING_QUIET_SECONDS = 0.7
 _LONGEST_LANDING_SECONDS = 10.0
@@ -39,7 +35,7 @@ def plan_scale_up(situation: Situation, health: Health, seating: Seating | None 
         draft.snapshot.place(pod, draft.snapshot.rows[pod.waiting.nominated if pod.waiting else ""])
     draft.raise_to_minimums()
 
-    kinds, hopeless, postponed = _take_turns(draft, keyed_by_kind(draft.snapshot, demand.counted))
+    kinds, hopeless, postponed = take_turns(draft, keyed_by_kind(draft.snapshot, demand.counted))
     left = draft.seat(list(kinds.values()))
     waiting = _too_early_to_tell(draft, left)
     left = [pod for pod in left if pod not in waiting]
@@ -73,21 +69,6 @@ def _result(increases: tuple[Increase, ...], stuck: tuple[Stuck, ...], some_awai
     if BACKED_OFF in reasons:
         return Result.IN_COOLDOWN
     return Result.NO_OPTIONS_AVAILABLE if stuck else Result.NOT_TRIED if some_await else Result.NOT_NEEDED
-
-
-def _take_turns(draft: Draft, kinds: Kinds) -> tuple[Kinds, list[Stuck], list[Pod]]:
-    """A backlog must not starve other pods: kinds just found hopeless sit out, and new ones come in bounded batches."""
-    seating, now = draft.seating, draft.situation.now
-    groups = draft.situation.groups.values()
-    market = (draft.skipped(), [(group.name, group.template) for group in groups]) if kinds else None
-    known = seating.hopeless if market == seating.market else {}
-    seating.market, seating.hopeless = market, {k: v for k, v in known.items() if k in kinds and now < v[0]}
-    hopeless = [replace(stuck, pods=tuple(kinds[key])) for key, (_, stuck) in seating.hopeless.items()]
-    rest = {key: pods for key, pods in kinds.items() if key not in seating.hopeless}
-    new = [key for key, pods in rest.items() if identity(pods[0]) not in seating.seats]
-    new.sort(key=lambda key: (key in known, -rest[key][0].shape.priority, -rest[key][-1].created))
-    postponed = [pod for key in new[_NEW_KINDS_PER_PASS:] for pod in rest.pop(key)]
-    return rest, hopeless, postponed
 
 
 def _margin(pods: list[Pod], seating: Seating) -> float:

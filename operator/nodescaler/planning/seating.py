@@ -46,6 +46,8 @@ class Seating:
     """Since when the scheduler has refused each kind that seems to fit a ready node."""
     tried: set[Hashable] = field(default_factory=set)
     tried_at: float = float("-inf")
+    turns: dict[Hashable, float] = field(default_factory=dict)
+    """When each intricate kind was last looked at."""
     market: object = None
     hopeless: dict[Hashable, tuple[float, Stuck]] = field(default_factory=dict)
     """Kinds that no group of that `market` helps, and until when that is believed."""
