@@ -10,12 +10,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from yarl import URL
 
 from nodescaler.kube.errors import BadCredentials
+from nodescaler.kube.loaders import Configuration, KubeConfigLoader, KubeConfigMerger, incluster_config
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REFRESH_SECONDS = 60.0
