@@ -1,8 +1,10 @@
 # Every target sets up what it needs in .venv. You need only Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+WARM := nodescaler.cli.main, nodescaler.controller.process, nodescaler.providers.grpc.server, kopf, highspy, \
+	numpy.ma, numpy.random, rich.table
 
-.PHONY: demo test soak lint crds
+.PHONY: demo test soak bench lint crds
 
 demo: .venv/.sandbox
 	@$(BIN)/nodescaler demo
@@ -12,6 +14,9 @@ test: .venv/.dev
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: .venv/.dev
+	@$(BIN)/python -m tests.benchmarks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -26,8 +31,11 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodescaler needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-# Python compiles what it imports, which is a small part of what is installed.
+# Only what the operator and the commands import is compiled, which is a small part of what is installed. It is done
+# here since, with PYTHONDONTWRITEBYTECODE set, every start would take seconds to do it again.
 .venv/.sandbox .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing nodescaler[$*] into .venv..."
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
+	@$(BIN)/python -m compileall -q operator
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import $(WARM)'
 	@touch $@ .venv/.sandbox
