@@ -30,8 +30,8 @@ def main(minutes):
         click.echo(f"{name}: {before:,.0f} in the middle third, {after:,.0f} in the last")
     if grown := growing(samples):
         raise click.ClickException(f"not flat: {', '.join(grown)}")
-    if samples[-1]["pods evicted"] < len(samples) / 2:
-        raise click.ClickException("most rounds drained no node, so this run says little")
+    if samples[-1]["pods evicted"] < len(samples):
+        raise click.ClickException("too few nodes were drained, so this run says little")
     click.echo(f"flat over {len(samples)} rounds")
 
 
@@ -41,7 +41,7 @@ async def soak(plane, operator, seconds):
     began, samples = time.monotonic(), []
     try:
         while time.monotonic() < began + seconds or len(samples) < FEWEST_ROUNDS:
-            await one_round(client, len(samples))
+            await one_round(client, operator, len(samples))
             samples.append(await sample(operator, client))
             figures = ", ".join(f"{value:,} {name}" for name, value in samples[-1].items())
             click.echo(f"{(time.monotonic() - began) / 60:4.1f} min: {figures}")

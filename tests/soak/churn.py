@@ -1,5 +1,7 @@
 """Rounds of work in which no name, shape, label, owner or group comes twice."""
 
+import asyncio
+
 from nodescaler.api.base import path
 from tests.support.looking import bound, nodes
 from tests.support.objects import deployment, group, policy
@@ -7,11 +9,22 @@ from tests.support.waiting import eventually
 
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 HASTY = {"unneededTime": "1s", "delayAfterAdd": "0s", "delayAfterFailure": "1s", "keepReplicasApart": False}
-SETTINGS = (policy(scaleDown=HASTY), group("lasting", labels={"team": "lasting"}))
+SETTINGS = (policy(scaleDown=HASTY | {"maxDrains": "100%"}), group("lasting", labels={"team": "lasting"}, minSize=1))
 PATIENCE = 180
+TEAMS = 3
 
 
-async def one_round(client, number):
+async def one_round(client, operator, number):
+    """It ends with the cluster as it began, so that samples can be compared."""
+
+    async def are_forgotten():
+        return "team-" not in (await operator.get("/metrics"))[1]
+
+    await asyncio.gather(*(_one_team(client, number * TEAMS + each) for each in range(TEAMS)))
+    await eventually(are_forgotten, PATIENCE, interval=1)
+
+
+async def _one_team(client, number):
     """A team gets a new group and two nodes, is drained onto one, and leaves. Its guests use the group that lasts."""
     team = f"team-{number}"
 

@@ -10,7 +10,7 @@ from nodescaler.cluster.pod import AUTOSCALER, MIRROR, STEERING_MANAGER, Owner, 
 from nodescaler.cluster.read_shape import read_shape
 from nodescaler.cluster.read_volumes import PodVolumes, read_volumes
 from nodescaler.cluster.requests import held
-from nodescaler.cluster.selectors import Labels
+from nodescaler.cluster.selectors import Json, Labels
 from nodescaler.cluster.shape import Requests, Shape
 from nodescaler.cluster.sharing import Shared, shared
 
@@ -66,6 +66,14 @@ def read_pod(source: wire.Pod, is_template: bool = False) -> Pod | None:
         deadline=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         waiting=None if spec.node_name else _waiting(source, conditions.get("PodScheduled")),
     )
+
+
+def unreadable_pod(source: Json) -> Pod:
+    """Stands in for a pod that could not be decoded: it is never moved, and nothing is planned beside it."""
+    meta, node = source["metadata"], source.get("spec", {}).get("nodeName", "")
+    shape = Shape(unsupported="it cannot be read: see the operator's log", anti_affinity=(limits.CLOSING,))
+    waiting = None if node else Waiting()
+    return Pod(name=meta["name"], namespace=meta["namespace"], uid=meta["uid"], node=node, shape=shape, waiting=waiting)
 
 
 def _constraints(spec: wire.PodSpec, namespace: str, labels: Labels, volumes: PodVolumes, is_template: bool) -> bytes:

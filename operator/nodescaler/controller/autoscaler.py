@@ -49,6 +49,7 @@ class Autoscaler:
         self._policies = self.applied.settings.policies
         self._ticked_at = now()
         gate = Gate(client, mirror, self.applied, self._rival)
+        self.refusals = gate.refusals
         wiring = Wiring(client, self.applied, providers, metrics, now, self._on_change)
         self.fleet = Fleet(wiring, mirror.cluster, gate, self._record)
         self._reporter = Reporter(
@@ -81,6 +82,9 @@ class Autoscaler:
         self.applied.set_rival(self._rival.holder)
         self._ticked_at = self._now()
         self._pacing.wake(self._ticked_at)
+
+    def report_again(self) -> None:
+        self._reporter.repeat()
 
     def why_stuck(self) -> str | None:
         is_stuck = self._ticked_at > self._reconciler.passed_at + _STUCK_SECONDS

@@ -14,6 +14,7 @@ from nodescaler.controller.drain import Drain
 from nodescaler.controller.evictions import Evictions, Forecast, Stopped, in_slices
 from nodescaler.controller.marker import Marker
 from nodescaler.controller.orders import new_id
+from nodescaler.controller.quarantine import bug
 from nodescaler.controller.scan_pace import ScanPace
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.results import Action, Increase, Move, ScaleDown
@@ -33,6 +34,7 @@ _PROVIDERS_SECONDS = 60.0
 class Disruptions:
     def __init__(self, context: Context, forecast: Forecast) -> None:
         self.latest = ScaleDown()
+        self.problems: tuple[Why, ...] = ()
         self._context, self._forecast = context, forecast
         self._memory = Memory()
         self._marker = Marker(context, self._memory)
@@ -56,7 +58,7 @@ class Disruptions:
                     if context.now() > watched_at + LONGEST_GAP:
                         self._memory.timers.clear()
                         self._pace.stir()
-                    if self._pace.is_due(self.latest.next_look, is_busy=bool(self.latest.leaving)):
+                    if self._pace.is_due(self.latest.next_look):
                         await self._scan_safely()
                     watched_at = context.now()
                 await self._marker.catch_up(leave=self._drains.keys())
@@ -84,7 +86,9 @@ class Disruptions:
         """An object that trips the scan must not stop scale-up too."""
         try:
             await self._scan()
-        except Exception:
+            self.problems = ()
+        except Exception as error:
+            self.problems = (bug("the search for nodes to remove", error),)
             log.exception("the scale-down scan failed, so no node is removed")
             self._marker.aim({})
             self.latest = ScaleDown(next_look=self._context.now() + _RETRY_SECONDS)
@@ -139,7 +143,7 @@ class Disruptions:
         return not any(name in self._drains for name in move.nodes)
 
     async def _start(self, situation: Situation, move: Move) -> None:
-        self._pace.stir()
+        self._pace.hurry()
         if move.buys:
             await self._order_replacements(situation, move)
             return
@@ -190,7 +194,7 @@ class Disruptions:
             await self._marker.release(node)
         del self._drains[node.name]
         self._context.record(_action(drain, stopped, now))
-        self._pace.stir()
+        self._pace.hurry()
 
     def _record_abandoned(self, situation: Situation, name: str, why: Why) -> None:
         group, member = situation.managed[name]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
+import structlog
 
 from nodescaler.cluster import wire
 from nodescaler.cluster.group import Group, Member, Why
@@ -16,6 +17,7 @@ from nodescaler.controller.context import Context
 from nodescaler.controller.evictions import RETRY_SECONDS, Evictions, Exodus, Stopped, evict
 from nodescaler.controller.gate import GateClosed
 from nodescaler.controller.node_marks import node_path, write_mark
+from nodescaler.controller.quarantine import bug
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.health import assess_health
 from nodescaler.planning.results import Stay
@@ -24,6 +26,7 @@ from nodescaler.planning.scale_down.marks import Mark
 from nodescaler.planning.scale_down.rules import STUCK_AFTER, protection
 from nodescaler.providers.protocol import AnswerLost, ProviderError
 
+log = structlog.get_logger()
 SETTLE_SECONDS = 5.0
 """A pod that the scheduler placed before it saw the taint is bound within this time."""
 _POLL_SECONDS = 0.5
@@ -64,6 +67,9 @@ class Drain:
             return Stopped(closed.why)
         except ApiError as error:
             return Stopped(Why("ApiError", f"a call to the API server failed: {error}"), failed=True)
+        except Exception as error:  # such as a pod that cannot be read
+            log.exception("a drain failed", node=self.node.name)
+            return Stopped(bug("its drain", error), failed=True)
         finally:
             self.exodus.is_over = True
         return None

@@ -6,12 +6,15 @@ from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import structlog
+
 from nodescaler.cluster.group import Why
 from nodescaler.cluster.kinds import PODS, Kind
 from nodescaler.cluster.pod import Owner, Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.controller.context import Context
 from nodescaler.controller.gate import GateClosed
+from nodescaler.controller.quarantine import bug
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.results import Health, Stay
 from nodescaler.planning.scale_down.batches import Batch, could_return, next_batch
@@ -19,6 +22,7 @@ from nodescaler.planning.scale_down.candidates import Judge, why_stopped
 from nodescaler.planning.scale_down.rules import Facts, judge
 from nodescaler.planning.situation import Situation
 
+log = structlog.get_logger()
 T = TypeVar("T")
 Forecast = Callable[[], tuple[Situation, Health, Snapshot]]
 RETRY_SECONDS = 5.0
@@ -139,11 +143,20 @@ class Evictions:
                 await asyncio.sleep(5 * _POLL_SECONDS)  # drains that began together join together
             self._joined.clear()
             version, retry_at = cluster.version, now() + RETRY_SECONDS
-            if evicted := await self._evict_a_batch():
+            if evicted := await self._try_a_batch():
                 await self._await_successors(evicted)
             await asyncio.sleep(len(cluster.pods) / _RESTS_PER_SECOND + (0 if evicted else 3 * _POLL_SECONDS))
             while version == cluster.version and now() < retry_at and not self._joined.is_set():
                 await asyncio.sleep(5 * _POLL_SECONDS)
+
+    async def _try_a_batch(self) -> list[Pod]:
+        try:
+            return await self._evict_a_batch()
+        except Exception as error:
+            log.exception("a batch of evictions failed")
+            for exodus in self._under_way:
+                exodus.stopped, exodus.is_over = Stopped(bug("planning its evictions", error), failed=True), True
+            return []
 
     async def _evict_a_batch(self) -> list[Pod]:
         situation, health, after = self._forecast()

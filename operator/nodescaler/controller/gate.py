@@ -20,6 +20,8 @@ class GateClosed(Exception):
 class Gate:
     def __init__(self, client: Client, mirror: Mirror, applied: Applied, rival: Rival) -> None:
         self._client, self._mirror, self._applied, self._rival = client, mirror, applied, rival
+        self.refusals: dict[str, str] = {}
+        """What the API server forbids Kopf, by call."""
         self.provider_problem: Callable[[str], Why | None] = lambda group: None
 
     @property
@@ -36,7 +38,7 @@ class Gate:
             return (Why("Starting", "the cluster has not been read whole yet"),)
         if not found and not (self._mirror.fresh and self._applied.fresh):
             return (Why("Stale", "the picture of the cluster may be out of date"),)
-        return tuple(found)
+        return (*found, *(Why("MissingPermission", message) for message in self.refusals.values()))
 
     def why_closed(self, group: str | None, disruptive: bool = False) -> Why | None:
         """With no group, for the cluster as a whole. A disruptive write is one that leads to a removal."""

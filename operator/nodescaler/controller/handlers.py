@@ -4,7 +4,9 @@ A timer puts a finalizer on its object, so all timers hang on the one Autoscaler
 """
 
 import asyncio
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -16,10 +18,11 @@ from nodescaler.controller.applied import RELIST_SECONDS
 from nodescaler.controller.autoscaler import TICK_SECONDS, Autoscaler
 from nodescaler.controller.fleet import REFRESH_SECONDS
 from nodescaler.controller.status_object import FINALIZER, StatusObject
+from nodescaler.controller.timers import Timer
 from nodescaler.kube.client import Client
 from nodescaler.kube.session import borrowed_session
 
-_WATCH_SECONDS = 50
+_WATCH_SECONDS, _LATE_SECONDS = 50, 15
 _RETRY_SECONDS = 2
 _SESSION_LIFE = timedelta(minutes=10)  # a new session takes up rotated certificates
 
@@ -30,7 +33,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.peering.standalone = True
     settings.persistence.finalizer = FINALIZER
     settings.watching.server_timeout = _WATCH_SECONDS
-    settings.watching.client_timeout = _WATCH_SECONDS + 15
+    settings.watching.client_timeout = _WATCH_SECONDS + _LATE_SECONDS
     settings.watching.connect_timeout = settings.networking.connect_timeout = 10
     settings.networking.request_timeout = 30
     settings.networking.error_backoffs = repeat(_RETRY_SECONDS)  # the status names a lasting error
@@ -38,13 +41,15 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-def _registry(client: Client, autoscaler: Autoscaler, status_object: StatusObject) -> kopf.OperatorRegistry:
+def _registry(
+    client: Client, autoscaler: Autoscaler, status_object: StatusObject, timers: Iterable[Timer]
+) -> kopf.OperatorRegistry:
     """Every handler names its group and version, or Kopf would scan all APIs and fail on any broken one."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
     async def log_in(**_: Any) -> kopf.AiohttpSession:
-        server, session = await borrowed_session(client)
+        server, session = await borrowed_session(client, autoscaler.refusals)
         return kopf.AiohttpSession(server=server, aiohttp_session=session, expiration=datetime.now(UTC) + _SESSION_LIFE)
 
     async def on_setting(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
@@ -61,20 +66,18 @@ def _registry(client: Client, autoscaler: Autoscaler, status_object: StatusObjec
         if event["type"] == "DELETED":
             status_object.lost()
 
-    async def tick(**_: Any) -> None:
-        autoscaler.tick()
-
-    async def refresh_providers(**_: Any) -> None:
-        autoscaler.fleet.refresh()
-
-    async def relist(**_: Any) -> None:
-        await autoscaler.applied.relist()
-
-    for handler, seconds in ((tick, TICK_SECONDS), (refresh_providers, REFRESH_SECONDS), (relist, RELIST_SECONDS)):
-        kopf.timer(GROUP, VERSION, status.PLURAL, interval=seconds, initial_delay=seconds, registry=registry)(handler)
+    on_timer = partial(kopf.timer, GROUP, VERSION, status.PLURAL, registry=registry)
+    for timer in timers:
+        on_timer(id=timer.name, interval=timer.seconds, initial_delay=timer.seconds)(timer.fire)
     return registry
 
 
 async def start_kopf(client: Client, autoscaler: Autoscaler, status_object: StatusObject) -> list[asyncio.Task[Any]]:
-    registry = _registry(client, autoscaler, status_object)
-    return list(await kopf.spawn_tasks(registry=registry, settings=_settings(), standalone=True, clusterwide=True))
+    timers = (
+        Timer("tick", TICK_SECONDS, autoscaler.tick),
+        Timer("refresh_providers", REFRESH_SECONDS, autoscaler.fleet.refresh),
+        Timer("relist", RELIST_SECONDS, autoscaler.applied.relist),
+    )
+    registry = _registry(client, autoscaler, status_object, timers)
+    tasks = await kopf.spawn_tasks(registry=registry, settings=_settings(), standalone=True, clusterwide=True)
+    return [*tasks, *(asyncio.create_task(timer.back_up()) for timer in timers)]

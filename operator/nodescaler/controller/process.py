@@ -106,15 +106,10 @@ class Process:
     async def _run_kopf(self, autoscaler: Autoscaler) -> None:
         from nodescaler.controller.handlers import start_kopf  # a standby never needs Kopf
 
-        async def stand_in() -> None:
-            await autoscaler.applied.relist()
-            autoscaler.fleet.refresh()
-            autoscaler.tick()
-
         status_object = StatusObject(self._client)
         tasks = await start_kopf(self._client, autoscaler, status_object)
         self._catch_signals()  # Kopf has just taken them for itself
-        await _until_one_ends(status_object.keep(stand_in), *tasks)
+        await _until_one_ends(status_object.keep(autoscaler.report_again), *tasks)
         raise RuntimeError("Kopf stopped")
 
     async def _hand_over(self) -> None:

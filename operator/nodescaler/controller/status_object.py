@@ -1,7 +1,8 @@
 """The one AutoscalerStatus, on which Kopf's timers hang."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 
@@ -11,7 +12,7 @@ from nodescaler.kube.client import ApiError, Client
 
 log = structlog.get_logger()
 FINALIZER = f"{GROUP}/timers"
-_RETRY_SECONDS = 2.0
+_RETRY_SECONDS, _CHECK_SECONDS = 2.0, 60.0
 
 
 class StatusObject:
@@ -22,8 +23,8 @@ class StatusObject:
     def lost(self) -> None:
         self._lost.set()
 
-    async def keep(self, meanwhile: Callable[[], Awaitable[None]]) -> None:
-        """Creates it, and again if it is deleted. While that fails no timer runs, so `meanwhile` stands in."""
+    async def keep(self, on_create: Callable[[], None]) -> None:
+        """Creates it, and again if it is deleted, which a watch can miss."""
         complaint = None
         while True:
             self._lost.clear()
@@ -31,16 +32,18 @@ class StatusObject:
                 if not await self._client.find(path(status.PLURAL, status.NAME)):
                     body = {"apiVersion": API_VERSION, "kind": "AutoscalerStatus", "metadata": {"name": status.NAME}}
                     await self._client.create(path(status.PLURAL), body)
+                    on_create()
             except ApiError as error:
                 if str(error) != complaint:
                     advice = "install the CRDs: nodescaler crds --apply" if error.status in (404, 405) else str(error)
                     log.warning("cannot create the AutoscalerStatus", error=advice)
                 complaint = str(error)
-                await meanwhile()
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 complaint = None
-                await self._lost.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_CHECK_SECONDS):
+                        await self._lost.wait()
 
 
 async def release_status_object(client: Client) -> bool:

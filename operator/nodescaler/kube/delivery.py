@@ -1,5 +1,6 @@
 """Decodes list pages and watch events into a sink, so that one bad object costs only itself."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -58,6 +59,7 @@ class Event(msgspec.Struct, Generic[T_contra], gc=False):
 
 
 _stub = at_any_depth(msgspec.json.Decoder(Stub).decode)
+_any_object = at_any_depth(msgspec.json.Decoder(Json).decode)
 _raw_page = at_any_depth(msgspec.json.Decoder(Page[msgspec.Raw]).decode)
 _raw_event = at_any_depth(msgspec.json.Decoder(Event[msgspec.Raw]).decode)
 
@@ -77,6 +79,7 @@ class Delivery(Generic[T]):
     def __init__(self, path: str, wire_type: type[T], sink: Sink[T]) -> None:
         self.version = ""
         self.skipped: dict[str, Json] = {}
+        self.on_skip: Callable[[str, Json], None] = lambda key, source: None
         self._path = path
         self._sink = sink
         self._skipped_in_list: set[str] = set()
@@ -160,6 +163,7 @@ class Delivery(Generic[T]):
             if key not in self.skipped:
                 log.warning("skipped an object", path=self._path, object=key, error=repr(error)[:500])
             self.skipped[key] = _lenient(raw)
+            self.on_skip(key, self.skipped[key])
             return False
         self.skipped.pop(key, None)
         return True
@@ -178,6 +182,6 @@ class Delivery(Generic[T]):
 
 def _lenient(raw: msgspec.Raw) -> Json:
     try:
-        return msgspec.json.decode(raw, type=Json)
-    except (msgspec.DecodeError, RecursionError):  # a number or a depth beyond any use
+        return _any_object(raw)
+    except msgspec.DecodeError:  # a number beyond any use
         return {"metadata": msgspec.to_builtins(_stub(raw).metadata)}

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from nodescaler.cluster.kinds import KINDS, Kind
+from nodescaler.cluster.kinds import KINDS, PODS, Kind
+from nodescaler.cluster.read_pod import unreadable_pod
 from nodescaler.cluster.state import Cluster, key_of
-from nodescaler.kube.client import ApiError, Client
+from nodescaler.kube.client import ApiError, Client, Json
 from nodescaler.kube.watch import Follower
 
 _POLL_SECONDS = 0.02
@@ -25,6 +26,12 @@ class Table:
         self._unlisted.discard(key)
         self._cluster.set(self._kind, key, self._kind.read(source))
 
+    def stand_in(self, key: str, source: Json) -> None:
+        """A node must not look empty for a pod that cannot be read."""
+        if self._kind is PODS:
+            self._unlisted.discard(key)
+            self._cluster.set(PODS, key, unreadable_pod(source))
+
     def delete(self, source: Any) -> None:
         self._cluster.set(self._kind, key_of(source), None)
 
@@ -40,16 +47,12 @@ class Mirror:
         self.cluster = Cluster()
         self.on_list: Callable[[], None] = lambda: None
         """Called whenever a kind has been listed whole."""
-        self._followers = {
-            kind.name: Follower(
-                client,
-                kind.path,
-                kind.wire_type,
-                Table(self.cluster, kind, lambda: self.on_list()),
-                {"fieldSelector": kind.field_selector} if kind.field_selector else None,
-            )
-            for kind in KINDS
-        }
+        self._followers = {kind.name: self._follower(client, kind) for kind in KINDS}
+
+    def _follower(self, client: Client, kind: Kind) -> Follower[Any]:
+        table = Table(self.cluster, kind, lambda: self.on_list())
+        params = {"fieldSelector": kind.field_selector} if kind.field_selector else None
+        return Follower(client, kind.path, kind.wire_type, table, params, on_skip=table.stand_in)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -9,8 +9,8 @@ from nodescaler.kube.client import ApiError, Client
 _AFTER_REJECTION_SECONDS = 1.0
 
 
-async def borrowed_session(client: Client) -> tuple[str, aiohttp.ClientSession]:
-    """The server's address, and a session that the caller closes."""
+async def borrowed_session(client: Client, refusals: dict[str, str]) -> tuple[str, aiohttp.ClientSession]:
+    """The server's address, and a session that the caller closes. It keeps its forbidden calls in `refusals`."""
 
     async def authorize(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         try:
@@ -22,6 +22,11 @@ async def borrowed_session(client: Client) -> tuple[str, aiohttp.ClientSession]:
             request.headers["Authorization"] = access.authorization
         request.server_hostname = access.server_name
         response = await send(request)
+        call = f"{'watch' if 'watch' in request.url.query else request.method.lower()} {request.url.path}"
+        if response.status == 403:
+            refusals[call] = f"missing permission to {call}"
+        else:
+            refusals.pop(call, None)
         if response.status == 401:
             client.credentials.reject(access)
             await asyncio.sleep(_AFTER_REJECTION_SECONDS)  # the caller logs in again at once

@@ -1,6 +1,7 @@
 """Follows one collection by paged list-and-watch, and knows whether its picture is complete and fresh."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -40,12 +41,14 @@ class Follower(Generic[T]):
         params: Params | None = None,
         accept: str | None = None,
         optional: bool = False,
+        on_skip: Callable[[str, Json], None] = lambda key, source: None,
     ) -> None:
         self.path = path
         self.complete = False
         self.error: str | None = None
         self._client = client
         self._delivery = Delivery(path, wire_type, sink)
+        self._delivery.on_skip = on_skip
         self._params = dict(params or {})
         self._accept = accept or JSON
         self._optional = optional

@@ -70,6 +70,11 @@ class Reporter:
             (self._about_pods if event.subject.kind == "Pod" else self._about_nodes).waiting.append(event)
         self._news.set()
 
+    def repeat(self) -> None:
+        """For an AutoscalerStatus that has just been created, and is blank."""
+        self._cluster.forget_written()
+        self._news.set()
+
     async def run(self) -> None:
         """Until it is cancelled."""
         while True:

@@ -93,6 +93,9 @@ class ClusterStatusWriter:
             await _replace_status(self._client, _CLUSTER, self.shown.model_copy(update={"heartbeat": now}).to_json())
             self._written, self._written_at = self.shown, now
 
+    def forget_written(self) -> None:
+        self._written = None
+
     def heartbeat_in(self, now: float) -> float:
         return self._written_at + HEARTBEAT_SECONDS - now
 
