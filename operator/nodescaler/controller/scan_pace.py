@@ -6,10 +6,11 @@ from nodescaler.cluster.group import ARRIVING, DISRUPTION
 from nodescaler.cluster.kinds import NODES, PODS, Kind
 from nodescaler.controller.context import Context
 
-_WORK_PER_SECOND = 15_000
+_WORK_PER_SECOND = 12_000
 """A unit of work takes a microsecond or two."""
 _WHILE_REMOVING = 15
-"""How much faster the budget grows while nodes are leaving, since each drain waits for a scan."""
+"""How much faster the budget grows while nodes are leaving."""
+_BUSY_SECONDS = 30.0
 _SAVED_WORK = 1_500_000
 _CALM_SECONDS, _CALM_WHILE_REMOVING = 3.0, 0.5
 _LONGEST_DELAY = 60.0
@@ -22,15 +23,20 @@ class ScanPace:
         self._changed = True
         self._fleet_version = -1
         self._credit, self._credited_at = float(_SAVED_WORK), context.now()
-        self._began = self._queue_moved_at = float("-inf")
+        self._began = self._queue_moved_at = self._busy_until = float("-inf")
         self._due_since: float | None = None
         context.mirror.cluster.listeners.append(self._notice)
 
     def stir(self) -> None:
         self._changed = True
 
-    def is_due(self, next_look: float, is_busy: bool) -> bool:
+    def hurry(self) -> None:
+        """A removal has begun or ended, and the next waits for a scan."""
+        self._changed, self._busy_until = True, self._context.now() + _BUSY_SECONDS
+
+    def is_due(self, next_look: float) -> bool:
         now = self._context.now()
+        is_busy = now < self._busy_until
         earned = (now - self._credited_at) * _WORK_PER_SECOND * (_WHILE_REMOVING if is_busy else 1)
         self._credit, self._credited_at = min(_SAVED_WORK, self._credit + earned), now
         is_wanted = self._changed or now >= next_look or self._fleet_version != self._context.fleet.version

@@ -2,17 +2,34 @@ import random
 
 import pytest
 
+from nodescaler.api.base import timestamp
+from nodescaler.cluster.group import Why
+from nodescaler.cluster.node import TO_BE_DELETED
 from nodescaler.planning.health import assess_health
 from nodescaler.planning.scale_down import Memory, scan
 from nodescaler.planning.scale_down.candidates import DISABLED, DISPOSABLE
-from tests.support.objects import GPU, HOST, ZONE, affinity, group, node, pod, size, spread, taint, workload
+from tests.support.objects import (
+    GPU,
+    HOST,
+    NOW,
+    ZONE,
+    affinity,
+    group,
+    node,
+    pod,
+    policy,
+    size,
+    spread,
+    taint,
+    workload,
+)
 from tests.support.removals import Shrinking, annotated, app, budget, pool
 
 REMOVE = {"mode": "Remove"}
 
 
-def lightly_used(nodes=2, **policy):
-    return Shrinking(pool("a", nodes), *(app(f"app{n}", f"a-{n}") for n in range(1, nodes + 1)), **policy)
+def lightly_used(nodes=2, **settings):
+    return Shrinking(pool("a", nodes), *(app(f"app{n}", f"a-{n}") for n in range(1, nodes + 1)), **settings)
 
 
 def test_a_node_goes_once_its_pods_have_fitted_elsewhere_for_long_enough():
@@ -45,6 +62,29 @@ def test_a_nominated_node_stays():
 def test_headroom_keeps_as_many_empty_nodes_as_it_needs():
     scene = Shrinking(pool("a", 3), headroom=[{"pods": 3, "requests": {"cpu": "1"}}])
     assert [move.reason for move in scene.scan().moves] == ["Empty", "Empty"]
+
+
+def test_a_policys_own_headroom_is_not_moved_out_of_its_groups():
+    spare = policy("team", headroom=[{"pods": 1, "requests": {"cpu": "1"}}])
+    assert not Shrinking(spare, pool("a", 1, policy="team"), node("x")).scan().moves
+
+
+def test_room_is_kept_for_a_stateful_pod_that_is_still_stopping():
+    stopping = pod("db-0", cpu=3, on="y", owner="db")
+    stopping["metadata"]["ownerReferences"][0]["kind"] = "StatefulSet"
+    stopping["metadata"]["deletionTimestamp"] = timestamp(NOW + 60)
+    draining = node("y", taints=[taint(TO_BE_DELETED)])
+    assert not Shrinking(pool("a", 1), draining, stopping).scan().moves
+
+
+@pytest.mark.parametrize(("outage", "is_kept"), [(30, True), (300, False)])
+def test_timers_outlive_only_a_short_failure_of_the_provider(outage, is_kept):
+    scene = Shrinking(pool("a", 1))
+    since, inventory = scene.scan().moves[0].since, scene.inventories["a"]
+    scene.inventories["a"] = Why("Throttled", "the provider cannot be read")
+    assert not scene.scan(after=10).moves
+    scene.inventories["a"] = inventory
+    assert (scene.scan(after=outage).moves[0].since == since) == is_kept
 
 
 @pytest.mark.parametrize("other", [node("x", ready=False), node("x", taints=[taint("team")])])
@@ -230,8 +270,8 @@ def test_a_failing_zone_loses_no_node_and_stops_drains_everywhere():
     assert scene.reason("a-1") == "ZoneUnhealthy"
 
 
-def unready(*more, since=1200, **policy):
-    return Shrinking(pool("a", 0), node("a-1", ready=False, since=since), *more, **policy)
+def unready(*more, since=1200, **settings):
+    return Shrinking(pool("a", 0), node("a-1", ready=False, since=since), *more, **settings)
 
 
 def test_unready_nodes_go_one_at_a_time_whatever_room_there_is():

@@ -30,7 +30,7 @@ def take_in(search: Search, marks: dict[str, Mark]) -> Steps[tuple[Underway, lis
             underway.draining[candidate] = mark
             if why := _why_drain_ends(search, candidate, mark):
                 underway.abandoned[name] = why
-        elif stay := _why_it_stays(search, candidate, is_committed=bool(mark and mark.step == "Replacing")):
+        elif stay := _why_it_stays(search, candidate, mark if mark and mark.step == "Replacing" else None):
             search.keep(candidate, stay)
             blocked += [candidate] * bool(stay.blocker)
             if mark and mark.step == "Replacing":
@@ -61,7 +61,7 @@ def _why_drain_ends(search: Search, candidate: Candidate, mark: Mark) -> Why | N
     return removal.why_not_drained(search, candidate) if mark.reason in FOR_COST else None
 
 
-def _why_it_stays(search: Search, candidate: Candidate, is_committed: bool) -> Stay | None:
+def _why_it_stays(search: Search, candidate: Candidate, committed: Mark | None) -> Stay | None:
     node, group, health = candidate.node, candidate.group, search.health
     if stay := candidates.why_stopped(group, node, health, search.snapshot.tables, not candidate.is_empty):
         return stay
@@ -71,8 +71,12 @@ def _why_it_stays(search: Search, candidate: Candidate, is_committed: bool) -> S
         return stay
     if candidate.member.state is State.UNREADY:
         return unready.why_not_repaired(search, candidate)
-    is_known = is_committed or node.uid in search.memory.timers
-    return _objection(search, candidate, is_known) or _expected_pod(candidate, is_known)
+    is_known = committed is not None or node.uid in search.memory.timers
+    stay = _objection(search, candidate, is_known) or _expected_pod(candidate, is_known)
+    if stay or (committed and committed.reason in FOR_COST):  # of other nodes, rotation has its say first
+        why = removal.why_not_drained(search, candidate)
+        return Stay(why) if why else stay
+    return None
 
 
 def _setback(search: Search, node: Node) -> Stay | None:

@@ -63,6 +63,10 @@ class Memory:
     """By group, when an unready node was last removed."""
     lasting_drift: dict[str, str] = field(default_factory=dict)
     """By group, a difference from the template that a replacement had too."""
+    troubled: dict[str, float] = field(default_factory=dict)
+    """By group, since when its nodes cannot be judged."""
+    paused_since: float = float("inf")
+    """Since when removals in flight have held back the search for replacements."""
     last_drain: float = float("-inf")
     last_abandoned: float = float("-inf")
     removals: Sweep = field(default_factory=Sweep)

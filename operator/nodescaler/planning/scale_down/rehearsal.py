@@ -1,5 +1,6 @@
 """Evictions played through on a copy of the cluster, with each successor landing where the scheduler would put it."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 
 from nodescaler.cluster.group import Group, State, Why
 from nodescaler.cluster.indexes import Mask
-from nodescaler.cluster.node import ZONE, Amounts
+from nodescaler.cluster.node import TO_BE_DELETED, ZONE, Amounts
 from nodescaler.cluster.pod import Owner, Pod
 from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.planning.demand import headroom, under_notice
 from nodescaler.planning.new_nodes import add_node
 from nodescaler.planning.scale_down import scoring
 from nodescaler.planning.situation import Situation
@@ -55,26 +57,49 @@ class Rehearsal:
         """Each controller's pods, counted by row."""
         self.expendable: dict[int, tuple[Pod, ...]] = {}
         """By row. They are lifted off, since a successor would preempt them."""
+        self.guests = Counter[int]()
+        """By row, the successors that have landed."""
+        self._awaited: list[tuple[Pod, int]] = []
+        self._policy_of: dict[int, str] = {}
+        self._confined = {
+            pod.name: groups[0].resource.spec.policy for pods, groups in headroom(situation) if groups for pod in pods
+        }
+        """Headroom that a policy keeps in its own groups."""
         self._fullness = np.zeros(0)
         self._undo: list[Callable[[], object]] = []
 
     def prepare(self) -> Steps[None]:
-        snapshot, managed = self.snapshot, self.situation.managed
-        expendable = self.situation.policy.scale_up.expendable_priority
+        snapshot, managed, noticed = self.snapshot, self.situation.managed, under_notice(self.snapshot)
         for name, row in snapshot.rows.items():
-            node = snapshot.nodes[row]
-            is_ready = managed[name][1].state is State.READY if name in managed else node.ready
-            self.open[row] = is_ready and bool(node.uid) and not node.deleting
-            for pod in snapshot.residents[row]:
-                if pod.shape.priority < expendable and pod.uid and pod.node and not pod.is_daemon:
-                    fit.forget(snapshot, pod, row)
-                    self.expendable[row] = (*self.expendable.get(row, ()), pod)
-                elif pod.deadline is None:
-                    homes = self.homes.setdefault(pod.owner, {})
-                    homes[row] = homes.get(row, 0) + 1
-            snapshot.work += 2 + len(snapshot.residents[row])
+            node, (group, member) = snapshot.nodes[row], managed.get(name) or (None, None)
+            is_ready = member.state is State.READY if member else node.ready
+            self.open[row] = is_ready and bool(node.uid) and not node.deleting and not noticed[row]
+            self._policy_of[row] = group.resource.spec.policy if group else ""
+            self._take_stock(row)
             yield
         self.reserve(0)
+        for pod, row in self._awaited:
+            self.move(pod, row)
+            yield
+        self.commit()
+
+    def _take_stock(self, row: int) -> None:
+        snapshot, expendable = self.snapshot, self.situation.policy.scale_up.expendable_priority
+        for pod in snapshot.residents[row]:
+            if pod.shape.priority < expendable and pod.uid and pod.node and not pod.is_daemon:
+                fit.forget(snapshot, pod, row)
+                self.expendable[row] = (*self.expendable.get(row, ()), pod)
+            elif pod.deadline is None or self._awaits_successor(pod, row):
+                homes = self.homes.setdefault(pod.owner, {})
+                homes[row] = homes.get(row, 0) + 1
+        snapshot.work += 3 + len(snapshot.residents[row])
+
+    def _awaits_successor(self, pod: Pod, row: int) -> bool:
+        """A StatefulSet replaces an evicted pod only when it has stopped. Until then its room is kept."""
+        if pod.owner and pod.owner.kind == "StatefulSet" and self.snapshot.nodes[row].has_taint(TO_BE_DELETED):
+            self._awaited.append((pod, row))
+            return True
+        return False
 
     def reserve(self, nodes: int) -> None:
         self.snapshot.reserve(nodes)
@@ -104,6 +129,7 @@ class Rehearsal:
         """Adds a new node of the group, open to successors."""
         self.reserve(1)
         row = add_node(self.snapshot, group, name)
+        self._policy_of[row] = group.resource.spec.policy
         self._undo.append(partial(self.snapshot.remove_node, name))
         self.set_open([row], True)
         self._measure(row)
@@ -115,7 +141,7 @@ class Rehearsal:
         snapshot, heir = self.snapshot, self.successor(pod)
         self._lift(pod, row)
         self._undo.append(partial(self._put, pod, row))
-        fits = fit.fitting(snapshot, heir, self.open)
+        fits = fit.fitting(snapshot, heir, self.open if pod.uid else self._open_to(pod))
         if not (choices := int(np.count_nonzero(fits))):
             return None
         chosen = self._choose(heir, fits, choices)
@@ -123,9 +149,15 @@ class Rehearsal:
             scoring.unmet_wishes(snapshot, heir, np.array([row, chosen])) if heir.shape.preferences else (0, 0)
         )
         self._put(heir, chosen)
-        self._undo.append(partial(self._lift, heir, chosen))
+        self.guests[chosen] += 1
+        self._undo += (partial(self._lift, heir, chosen), partial(self.guests.subtract, (chosen,)))
         snapshot.work += 12
         return Landing(heir, chosen, choices, max(0.0, now - before))
+
+    def _open_to(self, spare: Pod) -> Mask:
+        if (policy := self._confined.get(spare.name)) is None:
+            return self.open
+        return self.open & self.snapshot.mask(row for row, each in self._policy_of.items() if each == policy)
 
     def _choose(self, pod: Pod, fits: Mask, choices: int) -> int:
         hinted = self.snapshot.rows.get(self.hints.get(identity(pod), ""))
@@ -161,10 +193,12 @@ class Rehearsal:
         """A pod that was shrunk in place comes back at its template's size."""
         controller = self.snapshot.tables.controller_of(pod)
         if controller is None or controller.requests == pod.shape.requests:
-            return replace(pod, resized=None) if pod.resized else pod
+            return replace(pod, resized=None, deadline=None) if pod.resized or pod.deadline else pod
         asked = dict(pod.shape.requests)
         asked |= {name: amount for name, amount in controller.requests if amount > asked.get(name, 0)}
-        return replace(pod, resized=None, shape=replace(pod.shape, requests=tuple(sorted(asked.items()))))
+        return replace(
+            pod, resized=None, deadline=None, shape=replace(pod.shape, requests=tuple(sorted(asked.items())))
+        )
 
     def _domains(self, pod: Pod) -> int:
         """0 if the controller's pods are all on one node, 1 if in one zone against their wish, else 2."""

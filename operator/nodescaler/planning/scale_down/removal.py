@@ -17,6 +17,11 @@ Pool = tuple[Taint, ...]
 _SHARE_PER_POD = 0.01
 """In ranking nodes, one more pod to evict weighs as much as this share of the node being in use."""
 _FRUITLESS_WORK = 200_000
+_ALWAYS_REHEARSED = 100
+"""With no more nodes than this, even a hopeless one is rehearsed, to name the pod that has no place."""
+_MOST_MOVED = 15_000
+"""Pods in all removals. It bounds a scan; at 30 pods to a node, it is the default drain budget of 5,000 nodes."""
+_QUEUED = Stay(Why("NotExamined", "it is looked at when some of the many unneeded nodes have gone"))
 _NOT_EXAMINED = Stay(Why("NotExamined", "the search has not reached it yet"))
 _NO_ROOM = Stay(Why("NoPlaceToMovePods", "its pods ask for more than is free on all the ready nodes that stay"))
 
@@ -81,11 +86,14 @@ def shortlist(search: Search, candidates: Sequence[Candidate]) -> Steps[list[Can
     They are closed all at once, as their soft taints will close them to the scheduler.
     """
     spare, above_minimum, chosen = spare_room(search), search.above_minimum.copy(), []
+    moved = search.moved
     for candidate in candidates:
+        if moved > _MOST_MOVED:
+            break
         pool = pool_of(candidate.node)
         left = spare[pool] - room_of(search, candidate)
         if above_minimum[candidate.group.name] > 0 and (not candidate.movers or (left >= 0).all()):
-            spare[pool] = left
+            spare[pool], moved = left, moved + len(candidate.movers)
             above_minimum[candidate.group.name] -= 1
             chosen.append((-search.hardest(candidate), candidate))
         yield
@@ -101,9 +109,8 @@ def confirm_removals(search: Search) -> Steps[None]:
 
 
 def remove_empty(search: Search) -> Steps[None]:
-    yield from _remove_together(
-        search, ranked(search, (each for each in search.undecided.values() if not each.movers)), only_empty=True
-    )
+    empty = (each for each in search.undecided.values() if not each.movers and not search.has_guests(each))
+    yield from _remove_together(search, ranked(search, empty))
 
 
 def find_removals(search: Search) -> Steps[None]:
@@ -115,9 +122,7 @@ def find_removals(search: Search) -> Steps[None]:
     yield from _remove_singly(search, [each for each in candidates if each.name in search.undecided])
 
 
-def _remove_together(search: Search, candidates: Sequence[Candidate], only_empty: bool = False) -> Steps[None]:
-    if only_empty:
-        candidates = [each for each in candidates if not search.has_guests(each)]
+def _remove_together(search: Search, candidates: Sequence[Candidate]) -> Steps[None]:
     search.rehearsal.set_open((each.row for each in candidates), False)
     for candidate in candidates:
         if not (yield from _remove(search, candidate)):
@@ -133,8 +138,10 @@ def _remove_singly(search: Search, candidates: Sequence[Candidate]) -> Steps[Non
         left, before = spare - room_of(search, candidate), snapshot.work
         if search.above_minimum[candidate.group.name] <= 0:
             search.stays[candidate.name] = Stay(at_minimum(candidate))
-        elif (left < 0).any() and len(candidates) > 100:
+        elif (left < 0).any() and len(candidates) > _ALWAYS_REHEARSED:
             search.stays[candidate.name] = _NO_ROOM
+        elif search.moved > _MOST_MOVED and candidate.movers:
+            search.stays.setdefault(candidate.name, _QUEUED)
         elif candidate.name in sweep.seen or fruitless > _FRUITLESS_WORK:
             search.stays.setdefault(candidate.name, search.memory.stays.get(candidate.name, _NOT_EXAMINED))
             finished &= candidate.name in sweep.seen

@@ -29,7 +29,7 @@ T.update(
     jtrust=(1.0, 0.9, 0.8),
     lam=0.002,
     jmax=0.75,
-    D=20,
+    D=8,
     zf=1,
     amend=2,
     am=1.0,
@@ -99,18 +99,12 @@ def find_replacements(search: Search) -> Steps[None]:
 def _kin(search: Search) -> list[list[Candidate]]:
     """The nodes that may be replaced for their price, in sets that can share their replacements."""
     sets: dict[Hashable, list[Candidate]] = defaultdict(list)
-    hosts = _hosts(search)
     for each in search.undecided.values():
         group = each.group
-        if is_replaceable(each) and group.price_source != "Estimated" and each.row not in hosts:
+        if is_replaceable(each) and group.price_source != "Estimated" and not search.has_guests(each):
             held = bool(group.held or group.pause)
             sets[group.resource.spec.policy, group.priority, group.spot, held, removal.pool_of(each.node)].append(each)
     return list(sets.values())
-
-
-def _hosts(search: Search) -> set[int]:
-    """Nodes that are to receive pods are left until those have arrived."""
-    return {landing.row for finding in search.findings for landing in finding.landings}
 
 
 def _waste(search: Search, candidate: Candidate) -> float:
@@ -248,14 +242,13 @@ def _replace_among(search: Search, batch: Sequence[Candidate]) -> Steps[None]:
         for caution, proposal in _proposals(search, nodes, [loads[each] for each in nodes], among):
             by_caution[caution].append(proposal)
         yield
-    limit, hosts = search.snapshot.work + T["work"], set[int]()
+    limit = search.snapshot.work + T["work"]
     for _, nodes, basket in _in_turns(by_caution.values()):
         if search.snapshot.work > limit:
             return
-        if all(each.name in search.undecided and each.row not in hosts for each in nodes):
-            buys = _order(search, basket, among, nodes)
-            if buys and (yield from _settle(search, nodes, buys)):
-                hosts = _hosts(search)
+        is_free = all(each.name in search.undecided and not search.has_guests(each) for each in nodes)
+        if buys := _order(search, basket, among, nodes) if is_free else None:
+            yield from _settle(search, nodes, buys)
 
 
 def _in_turns(lists: Iterable[list[Proposal]]) -> Iterable[Proposal]:

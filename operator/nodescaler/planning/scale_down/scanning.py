@@ -9,7 +9,7 @@ from nodescaler.planning.results import Health, Move, ScaleDown
 from nodescaler.planning.scale_down import removal, replacement
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.intake import take_in
-from nodescaler.planning.scale_down.memory import Memory, Swap, Timer
+from nodescaler.planning.scale_down.memory import LONGEST_GAP, Memory, Swap, Timer
 from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, finished, identity, sliced
 from nodescaler.planning.scale_down.rotation import rotate
 from nodescaler.planning.scale_down.search import Search
@@ -20,6 +20,7 @@ from nodescaler.planning.situation import Situation
 
 _FLOOR_PODS_PER_SECOND = 500
 """The floor is worked out in one piece, so a large cluster's is kept for a while."""
+_LONGEST_PAUSE = 600.0
 _PRICING_WORK = 100_000
 
 
@@ -47,14 +48,11 @@ def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDo
     situation = rehearsal.situation
     marks = {node.name: mark for node in situation.snapshot.each_node() if (mark := memory.mark(node))}
     yield from rehearsal.prepare()
-    is_floor_old = memory.floor is not None and situation.now < memory.floor_expires
-    search = Search(
-        rehearsal,
-        health,
-        memory,
-        memory.floor if memory.floor and is_floor_old else (yield from _floor(rehearsal, memory)),
-    )
-    search.look_again(memory.floor_expires * is_floor_old)
+    known_floor = memory.floor if situation.now < memory.floor_expires else None
+    search = Search(rehearsal, health, memory, known_floor or (yield from _floor(rehearsal, memory)))
+    if known_floor:
+        search.look_again(memory.floor_expires)
+    unjudged = _unjudged_timers(situation, memory)
     underway, blocked = yield from take_in(search, marks)
     yield from reseat(search, underway)
     for candidate in search.broken:
@@ -69,11 +67,36 @@ def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDo
     if not underway.replacing:
         yield from replacement.regroup(search)
     yield from removal.find_removals(search)
-    if not underway.replacing and not underway.draining:
+    if _may_look_for_replacements(underway, memory, situation.now):
         yield from replacement.find_replacements(search)
     result = yield from _conclude(search, underway)
+    memory.timers |= unjudged
     yield from _price_blockers(search, blocked)
     return replace(result, stays=search.stays)
+
+
+def _may_look_for_replacements(underway: Underway, memory: Memory, now: float) -> bool:
+    """Once the removals in flight have ended, unless they go on for long."""
+    is_paused = bool(underway.replacing or underway.draining)
+    memory.paused_since = min(now, memory.paused_since) if is_paused else float("inf")
+    if is_paused and now < memory.paused_since + _LONGEST_PAUSE:
+        memory.replacements.unfinished = False
+        return False
+    return True
+
+
+def _unjudged_timers(situation: Situation, memory: Memory) -> dict[str, Timer]:
+    """A provider that cannot be read for a moment does not restart the timers of its nodes."""
+    groups, now, kept = situation.groups, situation.now, {}
+    troubled = {name: memory.troubled.get(name, now) for name, group in groups.items() if group.problem}
+    for name, since in (memory.troubled | troubled).items():
+        for uid in (m.node.uid for m in groups[name].members if m.node) if name in groups else ():
+            if now > since + LONGEST_GAP:
+                memory.timers.pop(uid, None)
+            elif name in troubled and uid in memory.timers:
+                kept[uid] = memory.timers[uid]
+    memory.troubled = troubled
+    return kept
 
 
 def _floor(rehearsal: Rehearsal, memory: Memory) -> Steps[Floor]:
@@ -111,7 +134,7 @@ def _conclude(search: Search, underway: Underway) -> Steps[ScaleDown]:
         search.look_again(group.memory.backoff.until if group.memory.backoff else 0.0)
     _remember(search, underway, moves)
     memory = search.memory
-    is_unfinished = memory.removals.unfinished or (memory.replacements.unfinished and not underway.leaving)
+    is_unfinished = memory.removals.unfinished or memory.replacements.unfinished
     next_look = search.situation.now if is_unfinished else search.next_look
     return ScaleDown(
         tuple(moves), underway.leaving, {}, search.floor.cost, tuple(cleared), underway.abandoned, next_look

@@ -49,6 +49,8 @@ class Search:
         self.broken: list[Candidate] = []
         """Unready for long enough."""
         self.findings: list[Finding] = []
+        self.moved = 0
+        """The pods of all findings."""
         self.stays: dict[str, Stay] = {}
         self.above_minimum = Counter({name: g.target - g.min_size for name, g in self.situation.groups.items()})
         self.next_look = float("inf")
@@ -68,6 +70,7 @@ class Search:
 
     def accept(self, finding: Finding) -> None:
         self.findings.append(finding)
+        self.moved += len(finding.landings)
         for candidate in finding.nodes:
             self.undecided.pop(candidate.name, None)
             self.stays.pop(candidate.name, None)
@@ -81,7 +84,8 @@ class Search:
         return max((hardness(pod, candidate.node.allocatable) for pod in candidate.movers), default=np.inf)
 
     def has_guests(self, candidate: Candidate) -> bool:
-        return any(pod.node not in ("", candidate.name) for pod in self.snapshot.residents[candidate.row])
+        """Whether other moves count on it."""
+        return self.rehearsal.guests[candidate.row] > 0
 
     def vacate(self, *nodes: Candidate, attempts: int = 1) -> Steps[Played]:
         """Closes the nodes and moves their pods, hardest first, or else leaves them open with their pods."""
