@@ -4,13 +4,16 @@ BIN := .venv/bin
 WARM := nodescaler.cli.main, nodescaler.controller.process, nodescaler.providers.grpc.server, kopf, highspy, \
 	numpy.ma, numpy.random, rich.table
 
-.PHONY: demo test soak bench lint crds
+.PHONY: demo test histories soak bench lint crds
 
 demo: .venv/.sandbox
 	@$(BIN)/nodescaler demo
 
 test: .venv/.dev
 	$(BIN)/pytest $(ARGS)
+
+histories: .venv/.dev
+	$(BIN)/python -m tests.histories $(ARGS)
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak $(ARGS)

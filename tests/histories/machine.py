@@ -1,18 +1,11 @@
 """Histories: users, nodes, clouds and networks do as they like, and the referee watches the operator."""
 
-import gc
 import sys
-import traceback
-from collections import Counter
 from itertools import count
-from unittest.mock import patch
 
-from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture.engine import ConjectureRunner
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from nodescaler.reporting.reporter import Reporter
 from tests.histories.rest import come_to_rest, heal
 from tests.histories.world import World
 from tests.histories.world.api_server import is_ready
@@ -22,7 +15,6 @@ from tests.histories.world.referee import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from tests.histories.world.replica import API_FAULTS, SETTINGS
 from tests.support import objects
 
-STEPS = 10
 QUICK_POLICY = {
     "scaleUp": {"backoff": {"initial": "5s", "max": "10s"}},
     "scaleDown": {"unneededTime": "3s", "delayAfterAdd": "3s", "delayAfterFailure": "5s", "evictionTimeout": "10s"},
@@ -285,34 +277,3 @@ class Histories(RuleBasedStateMachine):
             if isinstance(error, Exception):
                 error.add_note(world.story())
             world.close()
-
-
-def run_histories(number, first_seed, totals, shrink=False):
-    """Adds what happened in them to `totals`. Raises at the first broken promise, with that history."""
-    options = settings(
-        max_examples=number,
-        stateful_step_count=STEPS,
-        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    with (
-        # Hypothesis would spend three quarters of the histories on near copies of the others.
-        patch.object(ConjectureRunner, "generate_mutations_from", lambda *_: None),
-        # Reports come as seldom as in a very large cluster, which makes a history a fifth cheaper.
-        patch.object(Reporter, "_rest", lambda _: 10.0),
-    ):
-        run_state_machine_as_test(seed(first_seed)(lambda: Histories(totals)), settings=options)
-
-
-def run_batch(number, first_seed, shrink):
-    """For a worker process: the totals, and the failure if there was one."""
-    totals = Counter()
-    gc.freeze()  # the modules live on, and walking them would take a tenth of the time
-    try:
-        run_histories(number, first_seed, totals, shrink)
-    except Exception:
-        return totals, traceback.format_exc(-4)
-    return totals, None

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from tests.histories.machine import run_histories
+from tests.histories.running import run_histories
 
 EVENTS = (
     "orders",

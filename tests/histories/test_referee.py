@@ -13,8 +13,9 @@ from nodescaler.planning import groups, repair
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.scale_down import rules
 from nodescaler.planning.scale_down.budgets import NodeBudgets
-from tests.histories.machine import QUICK_POLICY, run_histories
+from tests.histories.machine import QUICK_POLICY
 from tests.histories.rest import come_to_rest
+from tests.histories.running import run_histories
 from tests.histories.world import Broken
 from tests.histories.world.referee import SAFE_TO_EVICT
 
