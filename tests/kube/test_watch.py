@@ -1,6 +1,5 @@
 import asyncio
 import json
-import subprocess
 from collections import deque
 
 import msgspec
@@ -150,7 +149,7 @@ async def test_a_deletion_is_not_lost_to_a_restart_and_a_compaction(kubernetes_v
         plane.start_api_server()
         plane.kubectl("delete", "configmap", "gone")
         version = plane.kubectl("create", "configmap", "new", "--output=jsonpath={.metadata.resourceVersion}")
-        subprocess.run([plane.bin / "etcdctl", f"--endpoints={plane.etcd}", "compact", version], check=True)
+        plane.etcdctl("compact", version)
 
     with ControlPlane(kubernetes_version, ["--watch-cache=false"]) as plane:
         client = await Client.connect(str(plane.kubeconfig))

@@ -1,9 +1,11 @@
 import re
 import signal
+import ssl
 import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
 import psutil
 import pytest
 
@@ -59,6 +61,18 @@ async def test_a_stranger_is_turned_away(cluster, tmp_path):
     with pytest.raises(ApiError, match="401"):
         await client.get("/version")
     await client.close()
+
+
+@pytest.mark.api_only
+async def test_etcd_answers_only_to_the_sandboxs_key(cluster):
+    tls = ssl.create_default_context(cafile=cluster.certificate)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    async with aiohttp.ClientSession() as http:
+        with pytest.raises(aiohttp.ClientError):
+            await http.get(f"{cluster.etcd}/version", ssl=tls)
+        tls.load_cert_chain(cluster.certificate, cluster.key)
+        async with http.get(f"{cluster.etcd}/version", ssl=tls) as answer:
+            assert "etcdserver" in await answer.json()
 
 
 def test_a_program_that_cannot_start_is_reported_with_its_log(kubernetes_version):

@@ -30,7 +30,7 @@ class ControlPlane:
         self.folder = self.processes.folder
         self.port, etcd_port, self._peer_port = free_ports(3)
         self.server = f"https://127.0.0.1:{self.port}"
-        self.etcd = f"http://127.0.0.1:{etcd_port}"
+        self.etcd = f"https://127.0.0.1:{etcd_port}"
         self.token = secrets.token_hex(16)
         self.certificate = self.folder / "server.crt"
         self.key = self.folder / "server.key"
@@ -78,6 +78,9 @@ class ControlPlane:
         self._start(
             "kube-apiserver",
             f"--etcd-servers={self.etcd}",
+            f"--etcd-cafile={self.certificate}",
+            f"--etcd-certfile={self.certificate}",
+            f"--etcd-keyfile={self.key}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
@@ -119,10 +122,18 @@ class ControlPlane:
                 raise SandboxError(f"{program} ended with {process.returncode}:\n{self.processes.log_tail(program)}")
 
     def kubectl(self, *args: str | Path, stdin: str | None = None) -> str:
-        command = [self.bin / "kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", *args]
+        access = (f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache")
+        return self._run("kubectl", access, args, stdin)
+
+    def etcdctl(self, *args: str) -> str:
+        identity = (f"--cacert={self.certificate}", f"--cert={self.certificate}", f"--key={self.key}")
+        return self._run("etcdctl", (f"--endpoints={self.etcd}", *identity), args)
+
+    def _run(self, program: str, access: Sequence[str], args: Sequence[str | Path], stdin: str | None = None) -> str:
+        command = [self.bin / program, *access, *args]
         done = subprocess.run(command, input=stdin or "", text=True, capture_output=True, check=False)
         if done.returncode:
-            raise SandboxError(f"kubectl {' '.join(map(str, args))}: {done.stderr.strip()}")
+            raise SandboxError(f"{program} {' '.join(map(str, args))}: {done.stderr.strip()}")
         return done.stdout
 
     def _start(self, program: str, *flags: str) -> None:
@@ -130,7 +141,9 @@ class ControlPlane:
         self.running[program] = self.processes.spawn(program, self.bin / program, *flags)
 
     def _start_etcd(self) -> None:
-        peer = f"http://127.0.0.1:{self._peer_port}"
+        """Any user of this machine can reach loopback, so both of its ports demand our key."""
+        peer = f"https://127.0.0.1:{self._peer_port}"
+        tls = (f"cert-file={self.certificate}", f"key-file={self.key}", f"trusted-ca-file={self.certificate}")
         self._start(
             "etcd",
             "--data-dir=etcd",
@@ -141,6 +154,7 @@ class ControlPlane:
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
+            *(f"--{side}{flag}" for side in ("", "peer-") for flag in (*tls, "client-cert-auth")),
         )
 
     def _component_flags(self) -> list[str]:
