@@ -83,10 +83,18 @@ spec:
                     description: The most of each resource, counted by the nodes' capacity.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       minimum: 0
                       maxLength: 64
+                      minItems: 1
+                      maxItems: 0
+                      minProperties: 1
+                      maxProperties: 0
+                      not:
+                        enum:
+                        - true
+                        - false
               scaleUp:
                 description: When and how nodes are added.
                 type: object
@@ -424,10 +432,18 @@ spec:
                       description: The size of one.
                       type: object
                       additionalProperties:
-                        x-kubernetes-int-or-string: true
+                        x-kubernetes-preserve-unknown-fields: true
                         pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                         minimum: 0
                         maxLength: 64
+                        minItems: 1
+                        maxItems: 0
+                        minProperties: 1
+                        maxProperties: 0
+                        not:
+                          enum:
+                          - true
+                          - false
                     nodeSelector:
                       description: Keep the room on nodes with these labels.
                       type: object
@@ -619,18 +635,34 @@ spec:
                                     description: The machine's size. Limits count this.
                                     type: object
                                     additionalProperties:
-                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-preserve-unknown-fields: true
                                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                       minimum: 0
                                       maxLength: 64
+                                      minItems: 1
+                                      maxItems: 0
+                                      minProperties: 1
+                                      maxProperties: 0
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
                                   allocatable:
                                     description: What pods can use of it.
                                     type: object
                                     additionalProperties:
-                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-preserve-unknown-fields: true
                                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                       minimum: 0
                                       maxLength: 64
+                                      minItems: 1
+                                      maxItems: 0
+                                      minProperties: 1
+                                      maxProperties: 0
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
                                   labels:
                                     description: The node's labels.
                                     type: object
@@ -696,10 +728,18 @@ spec:
                                       their capacity per node.
                                     type: object
                                     additionalProperties:
-                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-preserve-unknown-fields: true
                                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                       minimum: 0
                                       maxLength: 64
+                                      minItems: 1
+                                      maxItems: 0
+                                      minProperties: 1
+                                      maxProperties: 0
+                                      not:
+                                        enum:
+                                        - true
+                                        - false
                               schedules:
                                 description: Minimum sizes for set hours.
                                 type: array

@@ -113,18 +113,34 @@ spec:
                     description: The machine's size. Limits count this.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       minimum: 0
                       maxLength: 64
+                      minItems: 1
+                      maxItems: 0
+                      minProperties: 1
+                      maxProperties: 0
+                      not:
+                        enum:
+                        - true
+                        - false
                   allocatable:
                     description: What pods can use of it.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       minimum: 0
                       maxLength: 64
+                      minItems: 1
+                      maxItems: 0
+                      minProperties: 1
+                      maxProperties: 0
+                      not:
+                        enum:
+                        - true
+                        - false
                   labels:
                     description: The node's labels.
                     type: object
@@ -189,10 +205,18 @@ spec:
                       node.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                       pattern: $ a quantity such as 4, 3920m or 14Gi |^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       minimum: 0
                       maxLength: 64
+                      minItems: 1
+                      maxItems: 0
+                      minProperties: 1
+                      maxProperties: 0
+                      not:
+                        enum:
+                        - true
+                        - false
               schedules:
                 description: Minimum sizes for set hours.
                 type: array
@@ -462,12 +486,12 @@ spec:
                         description: The machine's size. Limits count this.
                         type: object
                         additionalProperties:
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                       allocatable:
                         description: What pods can use of it.
                         type: object
                         additionalProperties:
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                       labels:
                         description: The node's labels.
                         type: object
@@ -516,14 +540,14 @@ spec:
                           per node.
                         type: object
                         additionalProperties:
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                   staticPods:
                     description: The requests of the static pods on such a node.
                     type: array
                     items:
                       type: object
                       additionalProperties:
-                        x-kubernetes-int-or-string: true
+                        x-kubernetes-preserve-unknown-fields: true
                   absentLabels:
                     description: Well-known labels that are assumed for a new node, but that these nodes do not get.
                     type: array
@@ -548,7 +572,7 @@ spec:
                         description: Resources of which it had less.
                         type: object
                         additionalProperties:
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                       labels:
                         description: Labels for which it had another value.
                         type: object
@@ -644,12 +668,12 @@ spec:
                     description: The machine's size. Limits count this.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                   allocatable:
                     description: What pods can use of it.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                   labels:
                     description: The node's labels.
                     type: object
@@ -698,7 +722,7 @@ spec:
                       node.
                     type: object
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
               members:
                 description: A digest of the names of the group's nodes, by which the command line knows them without asking
                   the provider.

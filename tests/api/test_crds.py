@@ -6,6 +6,8 @@ from click.testing import CliRunner
 
 from nodescaler.api import crds
 from nodescaler.api.base import API_VERSION, path
+from nodescaler.api.nodegroup import NodeGroup
+from nodescaler.api.quantity import amount
 from nodescaler.cli.crds import command, files
 from nodescaler.kube.client import ApiError
 
@@ -84,6 +86,10 @@ REFUSALS = {
     "quantity": (group(template={"capacity": {"memory": "16GB"}}), "capacity.memory.* a quantity such as"),
     "empty quantity": (group(template={"capacity": {"cpu": ""}}), "capacity.cpu.* a quantity such as"),
     "negative quantity": (policy(limits={"resources": {"cpu": -1}}), "spec.limits.resources.cpu"),
+    **{
+        f"quantity {value}": (policy(limits={"resources": {"cpu": value}}), "spec.limits.resources.cpu")
+        for value in (-0.5, True, False, [], [4], {}, {"max": 4})
+    },
     "mode": (policy(mode="dryrun"), 'spec.mode: .*"Active", "DryRun"'),
     "share": (policy(scaleDown={"maxDrains": "150%"}), "spec.scaleDown.maxDrains"),
     "cron": (group(schedules=[{"cron": "8am", "duration": "1h", "minSize": 1}]), r"schedules\[0\].cron: .*five fields"),
@@ -121,6 +127,13 @@ async def test_a_policy_is_stored_as_it_was_written(client):
         "limits": {"resources": {"cpu": 4, "memory": "1Ti"}},
     }
     assert (await client.create(POLICIES, policy(**spec)))["spec"] == spec
+
+
+async def test_a_quantity_may_be_a_fraction_as_in_a_pod(client):
+    sizes = {"cpu": 0.5, "memory": 1.5e9, "pods": 10}
+    stored = await client.create(GROUPS, group(template={"capacity": sizes}))
+    read = NodeGroup.model_validate(stored).spec.template.capacity
+    assert [amount(*each) for each in read.items()] == [500, 1_500_000_000, 10]
 
 
 def test_the_command_prints_and_writes_the_same_definitions(tmp_path):

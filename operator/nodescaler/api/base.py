@@ -48,6 +48,13 @@ _DURATION_RULE = (f"self.matches(r'{duration.PATTERN}')", "must be a duration su
 # A CEL rule over maps of quantities is beyond the API server's cost limit, and a refusal by pattern only quotes the
 # pattern. So the advice is a branch of it that nothing matches.
 _QUANTITY_PATTERN = f"$ a quantity such as 4, 3920m or 14Gi |{quantity.PATTERN}"
+# A pod may say `cpu: 0.5`, which int-or-string refuses. So a quantity has no type, and each type that is neither text
+# nor a number gets a check that it cannot pass.
+_TEXT_OR_NUMBER = {
+    "x-kubernetes-preserve-unknown-fields": True,
+    "not": {"enum": [True, False]},
+    **{"minItems": 1, "maxItems": 0, "minProperties": 1, "maxProperties": 0},
+}
 
 Duration = Annotated[
     float,
@@ -69,7 +76,7 @@ Quantity = Annotated[
     str,
     BeforeValidator(str),
     AfterValidator(_checked_quantity),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY_PATTERN, "minimum": 0, "maxLength": 64}),
+    WithJsonSchema(_TEXT_OR_NUMBER | {"pattern": _QUANTITY_PATTERN, "minimum": 0, "maxLength": 64}),
 ]
 Resources = dict[str, Quantity]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]

@@ -11,7 +11,7 @@ Schema = dict[str, Any]
 _STRUCTURE = ("type", "format", "x-kubernetes-int-or-string", "x-kubernetes-preserve-unknown-fields")
 _CHECKS = (
     *("enum", "pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
-    *("minProperties", "maxProperties", "required", "x-kubernetes-validations"),
+    *("minProperties", "maxProperties", "required", "not", "x-kubernetes-validations"),
 )
 
 

@@ -10,7 +10,7 @@ _INTRO = f"""# API reference
 Generated from the models by `make crds`. `kubectl explain nodegroup.spec` shows the same text.
 
 All three kinds are cluster-scoped, in `{API_VERSION}`. `kubectl get nodescaler` lists them together.
-A duration is spelled `90s`, `10m` or `1h30m`, and a quantity `4`, `3920m` or `14Gi`. `[]` marks a list's items.
+A duration is spelled `90s`, `10m` or `1h30m`, and a quantity `4`, `0.5`, `3920m` or `14Gi`. `[]` marks a list's items.
 The API server fills in no default: a policy's `status.effective` shows the values in force.
 """
 _HEADER = ("| Field | Type | Default | Meaning |", "|---|---|---|---|")
@@ -55,8 +55,8 @@ def _type(field: Schema) -> str:
         return f"list of {_type(field['items'])}"
     if "additionalProperties" in field:
         return f"map of {_type(field['additionalProperties'])}"
-    if field.get("x-kubernetes-int-or-string"):
-        return "count or percentage" if "%" in field.get("pattern", "") else "quantity"
+    if "type" not in field:
+        return "count or percentage" if field.get("x-kubernetes-int-or-string") else "quantity"
     if any("a duration" in rule["message"] for rule in field.get("x-kubernetes-validations", ())):
         return "duration"
     return "time" if field.get("format") == "date-time" else str(field["type"])

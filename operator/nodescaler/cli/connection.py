@@ -22,13 +22,16 @@ async def read_only(kubeconfig: str | None, context: str | None, *alternatives: 
     server = (await client.credentials.current()).server
     # What the operator would log and outlive ends a command, with one message.
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    failure = None
     try:
         await client.request("GET", "/api", timeout=ANSWER_SECONDS)
         yield client
     except* ApiError as errors:
-        raise _explained(errors, server, alternatives) from None
+        failure = _explained(errors, server, alternatives)  # raised here, Python 3.11.3 would wrap it in a group
     finally:
         await client.close()
+    if failure:
+        raise failure
 
 
 def _explained(error: BaseException, server: str, alternatives: tuple[str, ...]) -> Failure:

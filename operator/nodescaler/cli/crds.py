@@ -4,26 +4,22 @@ import asyncio
 from pathlib import Path
 
 import click
-import yaml
 
 from nodescaler.api.crds import Schema, definitions
 from nodescaler.api.reference import markdown
+from nodescaler.cli import options
+from nodescaler.cli.output import Failure, as_yaml
 from nodescaler.kube.client import ApiError, Client
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _ESTABLISH_SECONDS = 60
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
 def files() -> dict[str, str]:
     """The text of each definition, by its file's name."""
     return {
         f"{crd['metadata']['name']}.yaml": "# Generated from the models by `nodescaler crds`. Do not edit.\n"
-        + yaml.dump(crd, Dumper=_Dumper, sort_keys=False, width=120)
+        + as_yaml(crd, width=120)
         for crd in definitions()
     }
 
@@ -48,7 +44,7 @@ async def _establish(client: Client, crd: Schema) -> None:
             return
         if asyncio.get_running_loop().time() > deadline:
             causes = "; ".join(each.get("message", "") for each in conditions if each["status"] != "True")
-            raise click.ClickException(f"{name} is not established after {_ESTABLISH_SECONDS}s: {causes}")
+            raise Failure(f"{name} is not established after {_ESTABLISH_SECONDS}s: {causes}")
         await asyncio.sleep(0.1)
         stored = await client.get(f"{_CRDS}/{name}")
 
@@ -59,8 +55,8 @@ async def _establish(client: Client, crd: Schema) -> None:
 )
 @click.option("--reference", type=click.Path(dir_okay=False, path_type=Path), help="Write the fields as Markdown here.")
 @click.option("--apply", is_flag=True, help="Install or upgrade them in the cluster, and wait until they are served.")
-@click.option("--kubeconfig", metavar="FILE", help="The kubeconfig to use with --apply.")
-@click.option("--context", metavar="NAME", help="The kubeconfig's context to use with --apply.")
+@options.kubeconfig
+@options.context
 def command(
     output: Path | None, reference: Path | None, apply: bool, kubeconfig: str | None, context: str | None
 ) -> None:
@@ -77,6 +73,6 @@ def command(
         if apply:
             asyncio.run(_apply(kubeconfig, context))
     except (ApiError, OSError) as error:
-        raise click.ClickException(str(error)) from error
+        raise Failure(str(error)) from error
     if not (output or reference or apply):
         click.echo("---\n".join(files().values()), nl=False)

@@ -79,8 +79,8 @@ _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_text(st
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def as_yaml(*documents: Any) -> str:
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=2**16)
+def as_yaml(*documents: Any, width: int = 2**16) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=width)
 
 
 def show_data(data: Any, form: str) -> None:
