@@ -263,6 +263,20 @@ def test_an_unready_node_is_removed_without_waiting_for_its_kubelet(world):
     assert 120 <= until_removed(world) < 135
 
 
+def test_a_node_that_recovers_while_no_operator_runs_is_kept(world):
+    pool = one_node_to_drain(world, scale_down={"mode": "Never"})
+    world.policy(repair={"unreadyTime": "1m"})
+    world.start()
+    world.run(1)
+    pool.set_ready(pool.alive[0], False)
+    world.run_to("drains")
+    world.operator.kill()
+    pool.set_ready(pool.alive[0], True)
+    world.start()
+    until_released(world, within=20)
+    assert not world.counts["evictions"]
+
+
 def test_nodes_that_expire_together_go_one_at_a_time_after_their_replacements(world):
     world.policy(rotation={"maxAge": "2h"}, scaleDown={"maxDrains": 1})
     world.group("a", nodes=4)

@@ -122,6 +122,8 @@ class Disruptions:
             mark = self._memory.mark(node)
             if mark and (node.uid in self._deleted or (mark.step == "Draining" and member and _is_going(member))):
                 yield name, (None, mark)
+            elif mark and (mark.step, mark.reason) == ("Draining", "Unready"):
+                continue  # it is never resumed, since only an open node shows whether it has recovered
             elif mark and group and name in found.leaving and name not in found.abandoned:
                 yield name, (group.name, mark)
 
@@ -132,7 +134,7 @@ class Disruptions:
             mark = node and self._memory.mark(node)
             if not (node and mark and mark.step == "Draining") or node.uid in self._deleted or _is_going(member):
                 continue
-            if not self._context.gate.why_closed(group.name, disruptive=True):
+            if mark.reason != "Unready" and not self._context.gate.why_closed(group.name, disruptive=True):
                 self._drain(group, member, node, mark, expected=None)
 
     def _may_start(self, situation: Situation, move: Move) -> bool:
@@ -150,7 +152,7 @@ class Disruptions:
         group, member = situation.managed[move.nodes[0]]
         if node := member.node:
             earlier = self._memory.mark(node)
-            mark = Mark("Draining", move.reason, move.since, earlier and earlier.purchase)
+            mark = Mark("Draining", move.reason, move.since, earlier.purchase if earlier else None)
             self._drain(group, member, node, mark, {pod.uid for pod in situation.snapshot.pods_on(node.name)})
 
     async def _order_replacements(self, situation: Situation, move: Move) -> None:

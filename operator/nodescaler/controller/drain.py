@@ -165,7 +165,7 @@ class Drain:
             raise Stopped(Why("NodeGone", "the node no longer exists"))
         if not node.has_taint(TO_BE_DELETED):
             raise Stopped(Why("TaintRemoved", f"someone removed its taint {TO_BE_DELETED}"))
-        facts, due = Judge(situation).facts(group), []
+        facts, due = Judge(situation).facts(group), list[Pod]()
         if self.mark.reason != "Unready":
             due, stopping = self.exodus.sort(pods, facts)
             if is_last and (left := due + [pod for pod in stopping if not pod.is_daemon]):

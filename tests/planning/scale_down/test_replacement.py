@@ -49,6 +49,13 @@ def test_where_many_nodes_can_go_the_right_machines_are_bought_first():
     assert move.saving > 6  # removals alone would save 6
 
 
+def test_removals_do_not_wait_for_a_purchase_that_a_budget_could_hold_back():
+    apps = [app(f"app{n}", f"a-{n}", cpu="500m", memory="7Gi") for n in range(1, 13)]
+    never = {"budgets": [{"nodes": 0, "reasons": ["Replaced"]}]}
+    scene = Shrinking(pool("a", 12), group("memory", size(4, "64Gi"), 1.5), *apps, scaleDown=never)
+    assert [move.reason for move in scene.ripe()] == ["Underutilized"] * 2
+
+
 def test_the_mode_remove_replaces_nothing():
     assert not purchases(oversized(scaleDown={"mode": "Remove"}))
 

@@ -1,6 +1,6 @@
 """Judges each managed node by itself: what would have to move, and what keeps it whatever room there is."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -142,6 +142,15 @@ def why_not_running(member: Member) -> Why | None:
     if member.machine is None:
         return Why("NoMachine", "the provider lists no machine for it")
     return None if member.state in (State.READY, State.UNREADY) else Why("NotStarted", "it is still starting")
+
+
+def cool_downs(group: Group, started: float) -> Iterator[tuple[float, str]]:
+    """When each ends, and its setting. With no saved state, they run from start-up."""
+    settings, past = group.policy.scale_down, group.memory
+    yield (past.last_scale_up or started) + settings.delay_after_add, "delayAfterAdd"
+    yield (past.last_scale_down or started) + settings.delay_after_delete, "delayAfterDelete"
+    if past.last_scale_down_failure:
+        yield past.last_scale_down_failure + settings.delay_after_failure, "delayAfterFailure"
 
 
 def disturbance(pod: Pod, now: float) -> float:

@@ -280,5 +280,5 @@ def _asks_for_zones(pod: Pod) -> bool:
     shape, soft = pod.shape, pod.shape.preferences
     if not (shape.spread or soft):
         return False
-    wishes = (*soft.spread, *(term for _, term in soft.anti_affinity)) if soft else ()
-    return any(rule.topology_key == ZONE for rule in (*shape.spread, *wishes))
+    keys = [spread.topology_key for spread in (*shape.spread, *(soft.spread if soft else ()))]
+    return ZONE in keys or (soft is not None and any(term.topology_key == ZONE for _, term in soft.anti_affinity))

@@ -11,7 +11,7 @@ from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.scoring import Floats
-from nodescaler.planning.scale_down.search import Finding, Search
+from nodescaler.planning.scale_down.search import QUEUED, Finding, Search
 
 Pool = tuple[Taint, ...]
 _SHARE_PER_POD = 0.01
@@ -19,9 +19,6 @@ _SHARE_PER_POD = 0.01
 _FRUITLESS_WORK = 200_000
 _ALWAYS_REHEARSED = 100
 """With no more nodes than this, even a hopeless one is rehearsed, to name the pod that has no place."""
-_MOST_MOVED = 15_000
-"""Pods in all removals. It bounds a scan; at 30 pods to a node, it is the default drain budget of 5,000 nodes."""
-_QUEUED = Stay(Why("NotExamined", "it is looked at when some of the many unneeded nodes have gone"))
 _NOT_EXAMINED = Stay(Why("NotExamined", "the search has not reached it yet"))
 _NO_ROOM = Stay(Why("NoPlaceToMovePods", "its pods ask for more than is free on all the ready nodes that stay"))
 
@@ -77,7 +74,8 @@ def room_of(search: Search, candidate: Candidate) -> Floats:
     """What its pool loses with it: all but what its DaemonSet pods take."""
     has = candidate.node.allocatable
     search.snapshot.work += 8
-    return np.array([has.get(name, 0) for name in search.resources], float) - search.amounts(candidate.staying)
+    room: Floats = np.array([has.get(name, 0) for name in search.resources], float) - search.amounts(candidate.staying)
+    return room
 
 
 def shortlist(search: Search, candidates: Sequence[Candidate]) -> Steps[list[Candidate]]:
@@ -86,14 +84,14 @@ def shortlist(search: Search, candidates: Sequence[Candidate]) -> Steps[list[Can
     They are closed all at once, as their soft taints will close them to the scheduler.
     """
     spare, above_minimum, chosen = spare_room(search), search.above_minimum.copy(), []
-    moved = search.moved
+    pods_left = search.pods_left
     for candidate in candidates:
-        if moved > _MOST_MOVED:
+        if pods_left < 0:
             break
         pool = pool_of(candidate.node)
         left = spare[pool] - room_of(search, candidate)
         if above_minimum[candidate.group.name] > 0 and (not candidate.movers or (left >= 0).all()):
-            spare[pool], moved = left, moved + len(candidate.movers)
+            spare[pool], pods_left = left, pods_left - len(candidate.movers)
             above_minimum[candidate.group.name] -= 1
             chosen.append((-search.hardest(candidate), candidate))
         yield
@@ -140,8 +138,8 @@ def _remove_singly(search: Search, candidates: Sequence[Candidate]) -> Steps[Non
             search.stays[candidate.name] = Stay(at_minimum(candidate))
         elif (left < 0).any() and len(candidates) > _ALWAYS_REHEARSED:
             search.stays[candidate.name] = _NO_ROOM
-        elif search.moved > _MOST_MOVED and candidate.movers:
-            search.stays.setdefault(candidate.name, _QUEUED)
+        elif search.pods_left < 0 and candidate.movers:
+            search.stays.setdefault(candidate.name, QUEUED)
         elif candidate.name in sweep.seen or fruitless > _FRUITLESS_WORK:
             search.stays.setdefault(candidate.name, search.memory.stays.get(candidate.name, _NOT_EXAMINED))
             finished &= candidate.name in sweep.seen

@@ -10,8 +10,8 @@ from nodescaler.cluster.node import GPUS, Node
 from nodescaler.planning.eligibility import why_closed
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.rehearsal import Steps
-from nodescaler.planning.scale_down.replacement import offers_for
-from nodescaler.planning.scale_down.search import Finding, Search
+from nodescaler.planning.scale_down.search import QUEUED, Finding, Search
+from nodescaler.planning.scale_down.swaps import offers_for
 
 _SAME_SIZE = 0.12
 """A machine shows less memory than its type is sold with."""
@@ -60,7 +60,9 @@ def rotate(search: Search) -> Steps[None]:
     due = {each: reason for each in search.undecided.values() if (reason := due_for_rotation(search, each))}
     search.rehearsal.set_open((each.row for each in due), False)
     for candidate in sorted(due, key=lambda each: (each.node.created, each.name)):
-        if finding := (yield from _rotation(search, candidate, due[candidate])):
+        if search.pods_left < 0:
+            search.keep(candidate, QUEUED)
+        elif finding := (yield from _rotation(search, candidate, due[candidate])):
             search.accept(finding)
         else:
             search.keep(candidate, _why_not(search, candidate, due[candidate]))

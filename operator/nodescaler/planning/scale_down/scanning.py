@@ -10,6 +10,7 @@ from nodescaler.planning.scale_down import removal, replacement
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.intake import take_in
 from nodescaler.planning.scale_down.memory import LONGEST_GAP, Memory, Swap, Timer
+from nodescaler.planning.scale_down.regrouping import regroup
 from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, finished, identity, sliced
 from nodescaler.planning.scale_down.rotation import rotate
 from nodescaler.planning.scale_down.search import Search
@@ -65,7 +66,7 @@ def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDo
     rehearsal.hints = {}
     yield from removal.remove_empty(search)
     if not underway.replacing:
-        yield from replacement.regroup(search)
+        yield from regroup(search)
     yield from removal.find_removals(search)
     if _may_look_for_replacements(underway, memory, situation.now):
         yield from replacement.find_replacements(search)

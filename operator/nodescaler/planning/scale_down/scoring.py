@@ -45,8 +45,9 @@ def _crowding(snapshot: Snapshot, rows: Counts, siblings: Mapping[int, int]) -> 
     """The spreading by host and zone that a pod with no constraints gets by default."""
     zones = snapshot.label(ZONE)
     on_host = np.zeros(snapshot.size)
-    on_host[list(siblings)] = list(siblings.values())
-    in_zone = np.bincount(zones.codes, on_host)[zones.codes[rows]]
+    homes = np.fromiter(siblings, np.intp)
+    on_host[homes] = counts = np.fromiter(siblings.values(), float)
+    in_zone = np.bincount(zones.codes[homes], counts, len(zones.values))[zones.codes[rows]]
     raw = on_host[rows] * log(len(rows) + 2) + in_zone * log(len(zones.values) + 1) + _DEFAULT_SKEWS
     snapshot.work += 15 + len(siblings) // 8
     crowding: Floats = raw / raw.max()

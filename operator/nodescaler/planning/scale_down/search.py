@@ -8,18 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from nodescaler.api.disruption import Reason
-from nodescaler.cluster.group import Why
+from nodescaler.cluster.group import Group, Why
 from nodescaler.cluster.pod import Pod
 from nodescaler.planning.floor import Floor
 from nodescaler.planning.results import Health, Stay
-from nodescaler.planning.scale_down.candidates import Candidate, Judge, disturbance
+from nodescaler.planning.scale_down.candidates import Candidate, Judge, cool_downs, disturbance
 from nodescaler.planning.scale_down.market import Market
 from nodescaler.planning.scale_down.memory import Memory
 from nodescaler.planning.scale_down.rehearsal import Landing, Played, Rehearsal, Steps, hardness
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.situation import Situation
 
-T = dict(att=1)
+_MOST_MOVED = 15_000
+"""It bounds a scan. At 30 pods to a node, it is the default drain budget of 5,000 nodes."""
+QUEUED = Stay(Why("NotExamined", "it is looked at when some of the many nodes that can go have gone"))
 
 
 @dataclass
@@ -49,8 +51,8 @@ class Search:
         self.broken: list[Candidate] = []
         """Unready for long enough."""
         self.findings: list[Finding] = []
-        self.moved = 0
-        """The pods of all findings."""
+        self.pods_left = _MOST_MOVED
+        """How many more pods this scan may plan to move."""
         self.stays: dict[str, Stay] = {}
         self.above_minimum = Counter({name: g.target - g.min_size for name, g in self.situation.groups.items()})
         self.next_look = float("inf")
@@ -64,13 +66,16 @@ class Search:
         if when > self.situation.now:
             self.next_look = min(self.next_look, when)
 
+    def is_cooling(self, group: Group) -> bool:
+        return any(self.situation.now < until for until, _ in cool_downs(group, self.situation.started))
+
     def keep(self, candidate: Candidate, why: Why | Stay) -> None:
         self.undecided.pop(candidate.name, None)
         self.stays[candidate.name] = Stay(why) if isinstance(why, Why) else why
 
     def accept(self, finding: Finding) -> None:
         self.findings.append(finding)
-        self.moved += len(finding.landings)
+        self.pods_left -= len(finding.landings)
         for candidate in finding.nodes:
             self.undecided.pop(candidate.name, None)
             self.stays.pop(candidate.name, None)
@@ -108,7 +113,7 @@ class Search:
         added = self.add_nodes(buys, min(each.name for each in nodes))
         self.rehearsal.set_open((each.row for each in nodes), False)
         for candidate in sorted(nodes, key=lambda each: -self.hardest(each)):
-            played = yield from self.vacate(candidate, attempts=T["att"])
+            played = yield from self.vacate(candidate)
             if played.why is None:
                 finding.nodes.append(candidate)
                 finding.landings += played.landings

@@ -8,7 +8,7 @@ from nodescaler.cluster.group import Group, Why
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.results import Move
 from nodescaler.planning.scale_down.budgets import NodeBudgets
-from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.candidates import Candidate, cool_downs
 from nodescaler.planning.scale_down.marks import FOR_COST
 from nodescaler.planning.scale_down.memory import Timer
 from nodescaler.planning.scale_down.search import Finding, Search
@@ -83,30 +83,15 @@ class Timetable:
         return timer.since if is_same else self.now
 
     def _waits(self, group: Group, reason: Reason, since: float) -> Iterator[tuple[float, str, str]]:
-        settings, past, started = group.policy.scale_down, group.memory, self.search.situation.started
-        if past.last_scale_down_failure is not None:
-            yield (
-                past.last_scale_down_failure + settings.delay_after_failure,
-                "InCooldown",
-                f"a removal in {group.name} failed",
-            )
-        if reason == "Unready":
-            last = self.search.memory.repaired.setdefault(group.name, past.last_scale_down or 0.0)
-            yield last + group.policy.repair.interval, "RepairInterval", f"a node of {group.name} was removed lately"
         if reason in FOR_COST:
-            yield (
-                since + settings.unneeded_time,
-                "NotUnneededLongEnough",
-                "it must look right for scaleDown.unneededTime",
-            )
-            grew = started if past.last_scale_up is None else past.last_scale_up
-            yield grew + settings.delay_after_add, "InCooldown", f"scaleDown.delayAfterAdd holds for {group.name}"
-            shrank = started if past.last_scale_down is None else past.last_scale_down
-            yield (
-                shrank + settings.delay_after_delete,
-                "InCooldown",
-                f"scaleDown.delayAfterDelete holds for {group.name}",
-            )
+            due = since + group.policy.scale_down.unneeded_time
+            yield due, "NotUnneededLongEnough", "it must look right for scaleDown.unneededTime"
+        for until, setting in cool_downs(group, self.search.situation.started):
+            if reason in FOR_COST or setting == "delayAfterFailure":
+                yield until, "InCooldown", f"scaleDown.{setting} holds for {group.name}"
+        if reason == "Unready":
+            last = self.search.memory.repaired.setdefault(group.name, group.memory.last_scale_down or 0.0)
+            yield last + group.policy.repair.interval, "RepairInterval", f"a node of {group.name} was removed lately"
 
     def _start(self, finding: Finding) -> Why | None:
         groups, first = self.search.situation.groups, finding.nodes[0]

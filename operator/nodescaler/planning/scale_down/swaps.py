@@ -1,0 +1,127 @@
+"""What every replacement must satisfy, and how a basket of sizes becomes a purchase."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.node import ZONE
+from nodescaler.planning.scale_down import removal
+from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.market import Basket
+from nodescaler.planning.scale_down.rehearsal import Steps
+from nodescaler.planning.scale_down.search import Finding, Search
+
+_DISTURBANCE_THAT_DOUBLES = 12.0
+"""Per retired node: with this much, a move must save twice the policy's margin."""
+_LOST_WISH = 20.0
+
+
+class Proposal(NamedTuple):
+    promise: float
+    nodes: tuple[Candidate, ...]
+    basket: Basket
+
+
+def is_replaceable(candidate: Candidate) -> bool:
+    return candidate.group.policy.scale_down.mode == "Replace" and not candidate.waits_for and bool(candidate.movers)
+
+
+def kinship(search: Search, candidate: Candidate) -> Hashable:
+    """Equal for nodes that can share their replacements, without one holding the other back."""
+    group = candidate.group
+    waits = bool(group.held or group.pause), search.is_cooling(group)
+    return group.resource.spec.policy, group.priority, group.spot, waits, removal.pool_of(candidate.node)
+
+
+def kin_sets(search: Search, candidates: Iterable[Candidate]) -> list[list[Candidate]]:
+    """Those that may be replaced for their price. A node that is to receive pods is left until they have arrived."""
+    sets = defaultdict(list)
+    for each in candidates:
+        is_free = each.name in search.undecided and not search.has_guests(each)
+        if is_free and is_replaceable(each) and each.group.price_source != "Estimated":
+            sets[kinship(search, each)].append(each)
+    return list(sets.values())
+
+
+def price_of(nodes: Iterable[Candidate]) -> float:
+    return sum(each.group.price for each in nodes)
+
+
+def cost_of(search: Search, buys: Mapping[str, int]) -> float:
+    return sum(search.situation.groups[name].price * count for name, count in buys.items())
+
+
+def ceiling_for(search: Search, nodes: Sequence[Candidate], given: float = 0.0, wishes_lost: float = 0.0) -> float:
+    """The most that replacements for these nodes may cost."""
+    trouble = (sum(map(search.disturbance, nodes)) + _LOST_WISH * wishes_lost) / len(nodes)
+    margin = nodes[0].group.policy.scale_down.min_saving_percent / 100 * (1 + trouble / _DISTURBANCE_THAT_DOUBLES)
+    return (price_of(nodes) - given) * (1 - margin) - 1e-9
+
+
+def keeps_minimum(search: Search, nodes: Iterable[Candidate], buys: Mapping[str, int]) -> bool:
+    leaving = Counter(each.group.name for each in nodes)
+    return all(count - buys.get(name, 0) <= max(0, search.above_minimum[name]) for name, count in leaving.items())
+
+
+def is_worth_it(search: Search, finding: Finding, given: float | None) -> bool:
+    """A `given` of None waives the margin."""
+    if not finding.nodes or not keeps_minimum(search, finding.nodes, finding.buys):
+        return False
+    return given is None or cost_of(search, finding.buys) <= ceiling_for(
+        search, finding.nodes, given, finding.wishes_lost
+    )
+
+
+def settle(
+    search: Search,
+    nodes: Sequence[Candidate],
+    buys: Mapping[str, int],
+    given: float | None = 0.0,
+    all_or_none: bool = True,
+) -> Steps[bool]:
+    start = search.rehearsal.checkpoint()
+    finding = yield from search.swap("Replaced", nodes, buys, all_or_none)
+    if not is_worth_it(search, finding, given):
+        search.rehearsal.roll_back(start)
+        return False
+    finding.given = given or 0.0
+    search.accept(finding)
+    for name, count in buys.items():
+        search.market.allowance.take(search.situation.groups[name], count)
+    return True
+
+
+def offers_for(search: Search, candidate: Candidate, among: Mask) -> list[Mapping[str, int]]:
+    """Purchases from these groups that have room for all of the node's pods, the cheapest first."""
+    market = search.market
+    need = search.amounts(map(search.rehearsal.successor, candidate.movers))
+    baskets = market.covers(need, market.sizes(among, candidate.movers), np.inf, most=2)
+    search.snapshot.work += 400
+    return [buys for _, basket in baskets if (buys := purchase_for(search, basket, among, [candidate]))]
+
+
+def purchase_for(search: Search, basket: Basket, among: Mask, nodes: Sequence[Candidate]) -> Mapping[str, int] | None:
+    """Many pods cannot leave their zone, so new nodes go where those would be short of room."""
+    shortage, snapshot = defaultdict[str | None, float](float), search.snapshot
+    for each in nodes:
+        for pod in each.movers:
+            if pod.claims or pod.shape.spread or pod.shape.affinity or pod.shape.preferences:
+                shortage[each.node.labels.get(ZONE)] += dict(pod.shape.requests).get("cpu", 0)
+    if len(shortage) > 1 and "cpu" in snapshot.free:
+        staying, zones = search.rehearsal.open & ~snapshot.mask(each.row for each in nodes), snapshot.label(ZONE)
+        free = np.bincount(zones.codes, snapshot.free["cpu"].clip(0) * staying, len(zones.values))
+        for zone, cores in zip(zones.values, free.tolist(), strict=True):
+            shortage[zone] -= cores
+    pods = [pod for each in nodes for pod in each.movers]
+    snapshot.work += 100 + 3 * len(pods)
+    return search.market.order(basket, among, pods, shortage)
+
+
+def in_turns(lists: Iterable[list[Proposal]]) -> Iterable[Proposal]:
+    """The best of each list first, so that bold proposals cannot use up the whole budget."""
+    ranked = (sorted(proposals, key=lambda each: -each.promise) for proposals in lists)
+    return dict.fromkeys(each for turn in zip_longest(*ranked) for each in turn if each)
