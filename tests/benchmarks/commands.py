@@ -35,6 +35,8 @@ def measure(nodes=NODES, commands=ALONE + READING, seed=1):
 
 def _write_dump(path, generated):
     items = [*generated.objects(), objects.policy(), generated.lone_pod()]
+    for each in items:
+        each["metadata"].pop("managedFields", None)  # as kubectl does
     members = defaultdict(list)
     for name in (each["metadata"]["name"] for each in items if each["kind"] == "Node"):
         members[name.rpartition("-")[0]].append(name)

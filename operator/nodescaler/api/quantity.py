@@ -2,6 +2,7 @@
 
 import re
 from decimal import ROUND_CEILING, Context, Decimal
+from functools import lru_cache
 
 PATTERN = r"^\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
 _QUANTITY = re.compile(PATTERN)
@@ -10,6 +11,7 @@ _EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12,
 # Whatever the length of a text or the size of its exponent, this reads it in linear time, and only ever rounds up.
 _ARITHMETIC = Context(prec=128, rounding=ROUND_CEILING, Emin=-999, Emax=999, traps=[])
 _MOST_THOUSANDTHS = Decimal(10**40)
+_LONGEST_KEPT = 32
 
 # Amounts are capped so that sums fit a 64-bit array. What a node offers is capped one lower, so a capped request
 # fits nowhere.
@@ -18,6 +20,10 @@ LARGEST = 2**49
 
 def thousandths(text: str) -> int:
     """The quantity times 1,000, rounded up as the API server does."""
+    return (_read_again if len(text) <= _LONGEST_KEPT else _read)(text)
+
+
+def _read(text: str) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match:
         raise ValueError(f"{text[:64]!r} is not a quantity such as 4, 3920m or 14Gi")
@@ -25,6 +31,9 @@ def thousandths(text: str) -> int:
     exponent = "" if suffix in _BINARY else f"e{_EXPONENTS[suffix]}" if suffix in _EXPONENTS else suffix
     exact = _ARITHMETIC.multiply(_ARITHMETIC.create_decimal(number + exponent), 1000 * _BINARY.get(suffix, 1))
     return int(_ARITHMETIC.to_integral_value(min(exact, _MOST_THOUSANDTHS)))
+
+
+_read_again = lru_cache(maxsize=1024)(_read)
 
 
 def to_units(resource: str, exact_thousandths: int) -> int:

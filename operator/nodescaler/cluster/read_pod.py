@@ -29,7 +29,7 @@ _encode = json.Encoder().encode
 _decode_labels = json.Decoder(dict[str, str] | None).decode
 _decode_managers = at_any_depth(json.Decoder(list[wire.ManagedFields] | None).decode)
 _labels, _owners, _traits = Shared[Labels](), Shared[Owner | None](), Shared[Traits]()
-_shapes, _holdings = Shared[Shape](), Shared[Requests]()
+_shapes, _holdings = Shared[Shape](), Shared[Requests | None]()
 
 
 def read_pod(source: wire.Pod, is_template: bool = False) -> Pod | None:

@@ -71,12 +71,12 @@ def requested(spec: wire.PodSpec) -> Requests:
     return _total(spec, {})
 
 
-def held(spec: wire.PodSpec, statuses: list[wire.ContainerStatus], resize_is_infeasible: bool) -> Requests:
-    """What a resident pod holds: during a resize, the larger of what it asks and what it was given."""
+def held(spec: wire.PodSpec, statuses: list[wire.ContainerStatus], resize_is_infeasible: bool) -> Requests | None:
+    """What a resident pod holds during a resize: the larger of what it asks and what it was given. Else None."""
     asked = {container.name: _asked(container) for container in (*spec.containers, *(spec.init_containers or ()))}
     resized = {}
     for status in statuses:
         if status.name in asked and (resources := _requirements(status.resources)) is not None:
             given = _exact(resources.requests) | _exact(_quantities(status.allocated_resources))
             resized[status.name] = given if resize_is_infeasible else given | asked[status.name]
-    return _total(spec, resized)
+    return None if all(resized[name].items() == asked[name].items() for name in resized) else _total(spec, resized)

@@ -154,7 +154,9 @@ class Snapshot:
                 self._free_up(name, row, node.allocatable.get(name, 0) - old.allocatable.get(name, 0))
         if old.labels.keys() != node.labels.keys():
             self._label_keys.update(node.labels.keys())
-            self._label_keys -= Counter(old.labels.keys())
+            self._label_keys.subtract(old.labels.keys())
+            for key in [key for key in old.labels if not self._label_keys[key]]:
+                del self._label_keys[key]
         for attribute, column in self._own_columns().items():
             column.set(row, _attribute(node, attribute))
 

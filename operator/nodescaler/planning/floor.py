@@ -1,8 +1,11 @@
 """The least that some pods could cost: if pods and nodes could be cut into fractions, and spreading were ignored."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
+from operator import attrgetter
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +18,9 @@ from nodescaler.planning.lots import Lot, as_problem
 from nodescaler.planning.mix import fractional
 from nodescaler.planning.new_nodes import add_options
 from nodescaler.planning.prices import size
-from nodescaler.scheduling import fit, node_resources
+from nodescaler.scheduling import fit
+
+_MOST_SHAPES, _SAMPLE = 10_000, 4000
 
 
 class Floor(NamedTuple):
@@ -24,20 +29,32 @@ class Floor(NamedTuple):
     """What one more such pod would add to it."""
 
 
-def floor(snapshot: Snapshot, pods: Iterable[Pod], groups: Sequence[Group]) -> Floor:
+def floor(snapshot: Snapshot, pods: Sequence[Pod], groups: Sequence[Group]) -> Floor:
+    """The work is done in one piece, so where there are very many shapes it is an estimate, from a sample of pods."""
+    samples = {pod.shape: pod for pod in pods}
+    if len(samples) <= _MOST_SHAPES:
+        counts = Counter(map(attrgetter("shape"), pods))
+        return _exact(snapshot, {pod: counts[shape] for shape, pod in samples.items()}, groups)
+    sample = Random(0).sample(pods, _SAMPLE)
+    cost = floor(snapshot, sample, groups).cost
+    rate = cost / (sum(map(size, sample)) or 1)
+    return Floor(cost * len(pods) / _SAMPLE, lambda pod: rate * size(pod))
+
+
+def _exact(snapshot: Snapshot, counts: Mapping[Pod, int], groups: Sequence[Group]) -> Floor:
+    """`counts` has one pod of each shape."""
     groups = [group for group in groups if group.template]
     empty = Snapshot()
     empty.tables = snapshot.tables.copy()
     options = add_options(empty, groups)
-    pods = list(pods)
-    counts, samples = Counter(pod.shape for pod in pods), {pod.shape: pod for pod in pods}
-    every = (
-        Lot([pod], (fit.welcoming(empty, pod) & node_resources.admits(empty, pod))[options]) for pod in samples.values()
-    )
-    lots = [lot for lot in every if lot.allowed.any()]
-    if not lots:
+    placements = {pod.shape.placement: pod for pod in counts}
+    allowed = {placement: fit.welcoming(empty, pod)[options] for placement, pod in placements.items()}
+    pods = [pod for pod in counts if dict(pod.shape.requests).keys() <= empty.free.keys()]
+    if not pods:
         return Floor(0.0, size)
+    lots = [Lot([pod], allowed[pod.shape.placement]) for pod in pods]
     problem = as_problem(empty, lots, groups, options, Allowance({group.name: 0 for group in groups}, []))
-    answer = fractional(replace(problem, counts=np.array([counts[lot.pods[0].shape] for lot in lots], np.int64)))
-    worth = {lot.pods[0].shape: value for lot, value in zip(lots, answer.worth.tolist(), strict=True)}
+    answer = fractional(replace(problem, counts=np.array([counts[pod] for pod in pods], np.int64)))
+    housed = problem.homes().any(axis=1).tolist()
+    worth = dict(compress(zip((pod.shape for pod in pods), answer.worth.tolist(), strict=True), housed))
     return Floor(answer.cost, lambda pod: worth[pod.shape] if pod.shape in worth else size(pod))

@@ -174,6 +174,9 @@ def _parting_replicas(problem: Problem, lots: Sequence[Lot]) -> Problem:
     fewest_nodes = (problem.counts @ problem.needs.astype(float) / problem.room.max(axis=0).clip(1)).max()
     if fewest_nodes < _NODES_TO_PART_REPLICAS:
         return problem
-    replicated = [max(Counter(pod.owner for pod in lot.pods if pod.owner).values(), default=0) >= 3 for lot in lots]
-    halves = np.where(replicated, (problem.counts + 1) // 2, _ANY_NUMBER)
+    halves = np.where([_has_replicas(lot.pods) for lot in lots], (problem.counts + 1) // 2, _ANY_NUMBER)
     return replace(problem, per_node=np.minimum(problem.per_node, halves))
+
+
+def _has_replicas(pods: list[Pod]) -> bool:
+    return len(pods) >= 3 and max(Counter(pod.owner for pod in pods if pod.owner).values(), default=0) >= 3

@@ -13,7 +13,7 @@ from nodescaler.scheduling import fit
 
 BACKED_OFF, AT_NODE_LIMIT = "BackedOff", "NodeLimit"
 _NO_GROUPS = Why("NoGroups", "there is no NodeGroup to grow: apply one")
-_MISFIT = Why("NoGroupFits", "it fits the next node of no group")
+MISFIT = Why("NoGroupFits", "it fits the next node of no group")
 _NO_GAIN = Obstacle("rejected", "NoGain", "it would not fit once the new node and its pods are there")
 
 
@@ -45,7 +45,7 @@ class Showroom:
     def _why(self, pod: Pod) -> Why:
         skips = {name: self._skipped[name] for name in self.groups_that_fit(pod) if name in self._skipped}
         if not skips:
-            return _MISFIT if self._groups else _NO_GROUPS
+            return MISFIT if self._groups else _NO_GROUPS
         reasons = Counter(skip.reason for skip in skips.values())
         # Only when every group is backed off does waiting alone help.
         ranked = sorted(reasons, key=lambda each: (each != AT_NODE_LIMIT, each == BACKED_OFF, -reasons[each]))

@@ -86,7 +86,8 @@ def _margin(pods: list[Pod], seating: Seating) -> float:
 def _explained(draft: Draft, kinds: Kinds, left: set[Pod]) -> list[Stuck]:
     if not left:
         return []
-    showroom, found = Showroom(draft.snapshot, draft.situation.groups, draft.skipped()), []
+    skipped = draft.seating.skipped = draft.skipped()  # this very plan may have filled a group
+    showroom, found = Showroom(draft.snapshot, draft.situation.groups, skipped), []
     for key, kind in kinds.items():
         if pods := [pod for pod in kind if pod in left]:
             found.append(showroom.stuck(pods))

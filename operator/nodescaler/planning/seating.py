@@ -48,9 +48,10 @@ class Seating:
     tried_at: float = float("-inf")
     turns: dict[Hashable, float] = field(default_factory=dict)
     """When each intricate kind was last looked at."""
-    market: object = None
+    templates: object = None
+    skipped: object = None
     hopeless: dict[Hashable, tuple[float, Stuck]] = field(default_factory=dict)
-    """Kinds that no group of that `market` helps, and until when that is believed."""
+    """Kinds that no group helped, given those `templates` and `skipped` groups, and when each is due again."""
     serial: int = 0
 
     def copy(self) -> "Seating":

@@ -2,15 +2,18 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from heapq import nsmallest
 
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.shape import Shape
 from nodescaler.planning.draft import Draft
+from nodescaler.planning.obstacles import MISFIT
 from nodescaler.planning.results import Stuck
 from nodescaler.planning.seating import Seating, identity
 
 Kinds = dict[Hashable, list[Pod]]
 _NEW_KINDS_PER_PASS = 6000
+_SECOND_LOOKS_PER_PASS = 300
 _ORDINARY = 32
 _INTRICACY_PER_PASS = 600
 _INTRICATE_REPLICAS = 200
@@ -19,10 +22,13 @@ _INTRICATE_REPLICAS = 200
 def take_turns(draft: Draft, kinds: Kinds) -> tuple[Kinds, list[Stuck], list[Pod]]:
     """The kinds to plan for, those that were just found hopeless, and the pods that wait for a later pass."""
     seating, now = draft.seating, draft.situation.now
-    groups = draft.situation.groups.values()
-    market = (draft.skipped(), [(group.name, group.template) for group in groups]) if kinds else None
-    known = seating.hopeless if market == seating.market else {}
-    seating.market, seating.hopeless = market, {k: v for k, v in known.items() if k in kinds and now < v[0]}
+    known = _still_hopeless(draft) if kinds else {}
+    due = nsmallest(
+        _SECOND_LOOKS_PER_PASS, (k for k in known if k in kinds and now >= known[k][0]), lambda k: known[k][0]
+    )
+    seating.hopeless = {key: found for key, found in known.items() if key in kinds}
+    for key in due:
+        del seating.hopeless[key]
     hopeless = [replace(stuck, pods=tuple(kinds[key])) for key, (_, stuck) in seating.hopeless.items()]
     rest = {key: pods for key, pods in kinds.items() if key not in seating.hopeless}
     postponed = _ration_the_intricate(rest, seating, now)
@@ -31,6 +37,18 @@ def take_turns(draft: Draft, kinds: Kinds) -> tuple[Kinds, list[Stuck], list[Pod
     new.sort(key=lambda key: (key in known, -rest[key][0].shape.priority, -rest[key][-1].created))
     postponed += [pod for key in new[_NEW_KINDS_PER_PASS:] for pod in rest.pop(key)]
     return rest, hopeless, postponed
+
+
+def _still_hopeless(draft: Draft) -> dict[Hashable, tuple[float, Stuck]]:
+    """A new template may help any kind. A group that opens or closes changes nothing for a kind that fits none."""
+    seating, known = draft.seating, draft.seating.hopeless
+    templates, skipped = [(group.name, group.template) for group in draft.situation.groups.values()], draft.skipped()
+    if templates != seating.templates:
+        known = {}
+    elif skipped != seating.skipped:
+        known = {key: found for key, found in known.items() if found[1].why == MISFIT}
+    seating.templates, seating.skipped = templates, skipped
+    return known
 
 
 def _intricacy(shape: Shape) -> int:

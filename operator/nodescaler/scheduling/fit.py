@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.mounts import Equipment
 from nodescaler.cluster.pod import Pod
@@ -59,7 +61,7 @@ def _narrowed(snapshot: Snapshot, pod: Pod, mask: Mask, filters: Mapping[str, Fi
     for name, check in filters.items():
         if name != without and (passes := check.admits(snapshot, pod)) is not None:
             mask = mask & passes
-            if not mask.any():
+            if not np.count_nonzero(mask):  # several times quicker than `any`
                 break
     return mask
 
