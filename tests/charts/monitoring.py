@@ -1,17 +1,10 @@
-"""The chart's queries, and promtool."""
+"""The chart's queries."""
 
 import json
 import re
-import shutil
-import subprocess
-import tempfile
-from functools import cache
-from pathlib import Path
 
-import pytest
 import yaml
 
-from nodescaler.sandbox.programs import cache_folder
 from tests.support.chart import CHART
 
 ALERTS = CHART / "files/alerts.yaml"
@@ -32,23 +25,3 @@ def labels_in(query):
     """But for those that Prometheus adds."""
     grouped = {label for labels in re.findall(r"\bby \((.*?)\)", query) for label in labels.split(", ")}
     return (grouped | set(re.findall(r'(\w+)(?:=~?|![=~])"', query))) - {"namespace"}
-
-
-def promtool(*args, stdin=None):
-    done = subprocess.run([_find_promtool(), *args], input=stdin, text=True, capture_output=True)
-    return done.returncode, done.stdout + done.stderr
-
-
-@cache
-def _find_promtool():
-    """conda-forge's Prometheus comes without it, so Debian's package is unpacked into the cache."""
-    folder = cache_folder() / "promtool"
-    if installed := shutil.which("promtool") or shutil.which("promtool", path=folder / "usr/bin"):
-        return installed
-    for package in ("promtool", "prometheus") if shutil.which("apt-get") else ():
-        with tempfile.TemporaryDirectory() as download:
-            if subprocess.run(["apt-get", "download", package], cwd=download, capture_output=True).returncode == 0:
-                folder.mkdir(parents=True, exist_ok=True)
-                subprocess.run(["dpkg-deb", "--extract", *Path(download).glob("*.deb"), folder], check=True)
-                return folder / "usr/bin/promtool"
-    pytest.skip("needs promtool on the PATH")

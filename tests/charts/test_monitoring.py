@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from nodescaler.sandbox.programs import install
-from tests.charts.monitoring import ALERTS, DASHBOARD, PANEL_QUERIES, QUERIES, RULES, labels_in, metrics_in, promtool
+from tests.charts.monitoring import ALERTS, DASHBOARD, PANEL_QUERIES, QUERIES, RULES, labels_in, metrics_in
+from tests.charts.promtool import promtool
 from tests.reporting.passes import busy_metrics
 from tests.support.chart import CHART
 

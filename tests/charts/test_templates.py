@@ -1,4 +1,5 @@
 import re
+import shutil
 import tarfile
 import tomllib
 
@@ -24,19 +25,25 @@ def pod_of(workload):
     return workload["spec"]["template"]["spec"]
 
 
-def test_the_packaged_chart_lints_and_carries_the_crds_at_the_packages_version(helm, tmp_path):
-    helm("package", CHART, f"--destination={tmp_path}")
+def test_a_copy_of_the_chart_lints_and_carries_the_crds_at_the_packages_version(helm, tmp_path):
+    helm("package", shutil.copytree(CHART, tmp_path / "nodescaler", symlinks=True), f"--destination={tmp_path}")
     package = tmp_path / f"nodescaler-{PROJECT['project']['version']}.tgz"
     helm("lint", "--strict", package, values=EVERYTHING)
     with tarfile.open(package) as files:
         assert yaml.safe_load(files.extractfile("nodescaler/Chart.yaml"))["appVersion"] == PROJECT["project"]["version"]
         for crd in (ROOT / "crds").iterdir():
-            assert files.extractfile(f"nodescaler/crds/{crd.name}").read() == crd.read_bytes()
+            assert files.extractfile(f"nodescaler/crds/{crd.name}").read() == crd.read_bytes(), "run `make crds`"
 
 
 def test_by_default_there_is_no_policy_no_group_and_nothing_that_needs_other_crds(helm):
     groups = {each["apiVersion"].partition("/")[0] for each in helm.render().values()}
     assert groups == {"v1", "apps", "batch", "policy", "rbac.authorization.k8s.io", "scheduling.k8s.io"}
+
+
+@pytest.mark.parametrize("tag", ["v1.2", 20270102])
+def test_an_image_tag_comes_out_as_it_was_written(helm, tag):
+    deployment = helm.render(image={"tag": tag})["Deployment", "nodescaler"]
+    assert pod_of(deployment)["containers"][0]["image"] == f"nodescaler:{tag}"
 
 
 def test_policies_and_groups_come_out_as_they_were_written(helm):
