@@ -16,7 +16,6 @@ def heal(world):
     """Ends every fault and every pause. Nodes and machines that were lost stay lost."""
     world.api_fault = None
     world.api.catch_up()
-    world.deaf_until = min(world.deaf_until, world.loop.now() + 2)
     for pool in world.cloud.pools.values():
         pool.reads = pool.writes = None
         pool.stock, pool.boot = 1000, 3.0

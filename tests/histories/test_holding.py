@@ -145,3 +145,19 @@ def test_groups_that_are_split_are_scaled_beside_a_cluster_autoscaler(world):
     world.renew_rival_lease()
     world.start()
     assert world.run_to("orders", within=1)
+
+
+@pytest.mark.parametrize("stop", ["paused", "deleted"])
+def test_no_machine_is_deleted_of_a_group_that_was_stopped_unseen(world, stop):
+    world.policy(scaleDown=HASTY)
+    world.group("a", nodes=1)
+    world.start()
+    assert world.run_to("empty removals")
+    world.run(3)
+    world.api.lag("nodegroups", 30)
+    if stop == "paused":
+        world.pause("disruption", "a")
+    else:
+        world.delete("nodegroups", "a")
+    world.run(20)
+    assert (marked(world), world.happened("cloud writes")) == ({}, [])

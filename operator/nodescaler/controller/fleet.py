@@ -234,6 +234,7 @@ class Fleet:
             await link.read()
             if any(member.node is None and member.state != State.FAILED for member in members):
                 await self._expect_no_unseen_node()
+            await link.confirm()
             group = self._shrinkable(link)
             if victims := _victims(group, members):
                 await _delete(link, victims)

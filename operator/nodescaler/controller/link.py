@@ -163,7 +163,7 @@ class Link:
             try:
                 await self._store()
             except ApiError as error:
-                if error.status != 409:
+                if error.status not in (404, 409):
                     raise
                 await self._catch_up()
                 await self._store()
@@ -182,8 +182,17 @@ class Link:
         self._stored_memory = memory
 
     async def _catch_up(self) -> None:
-        current = await self._wiring.client.get(path(nodegroup.PLURAL, self.name))
-        self._wiring.applied.put(nodegroup.PLURAL, current)
-        if current["metadata"]["uid"] != self.resource.metadata.uid:
-            raise ApiError(404, "NotFound", f"NodeGroup {self.name} was deleted")
+        current = await self.confirm()
         self._version, self._stored = current["metadata"]["resourceVersion"], current.get("status", {})
+
+    async def confirm(self) -> Json:
+        """Reads the NodeGroup itself, since a watch that lags or breaks can hide a pause, or its deletion."""
+        applied, uid = self._wiring.applied, self.resource.metadata.uid
+        current = await self._wiring.client.find(path(nodegroup.PLURAL, self.name))
+        if current:
+            applied.put(nodegroup.PLURAL, current)
+        elif (known := applied.settings.groups.get(self.name)) and known.metadata.uid == uid:
+            applied.remove(nodegroup.PLURAL, self.name)
+        if not current or current["metadata"]["uid"] != uid:
+            raise ApiError(404, "NotFound", f"NodeGroup {self.name} was deleted")
+        return current
