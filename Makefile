@@ -29,6 +29,7 @@ lint: .venv/.dev
 
 crds: .venv/.sandbox
 	$(BIN)/nodescaler crds --output crds --reference docs/reference.md
+	cp crds/*.yaml charts/nodescaler/crds/
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodescaler needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -499,7 +499,7 @@ spec:
                         namespace:
                           description: That Cluster's namespace in the management cluster. All are searched if unset.
                           type: string
-                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           maxLength: 63
                         labels:
                           description: An object must have all of these labels.

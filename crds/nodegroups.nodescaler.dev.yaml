@@ -378,12 +378,12 @@ spec:
                       namespace:
                         description: The object's namespace in the management cluster.
                         type: string
-                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         maxLength: 63
                       name:
                         description: The object's name.
                         type: string
-                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         maxLength: 253
                       kubeconfigSecret:
                         description: A Secret in the operator's namespace that holds the management cluster's kubeconfig.

@@ -7,8 +7,9 @@
 {{ .Values.serviceAccount.name | default (include "nodescaler.name" .) }}
 {{- end }}
 
+{{/* A tag of digits reaches us as a float, which only JSON spells in full. */}}
 {{- define "nodescaler.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"" }}
 {{- end }}
 
 {{/* The operator knows its own replicas by the name label, and never drains the last one. */}}

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from nodescaler.api.base import Model, rules
 from nodescaler.api.nodegroup import GroupSettings
-from nodescaler.api.providers import GrpcServer
+from nodescaler.api.providers import OBJECT_NAME, GrpcServer
 
 _ONE = "set exactly one of aws, clusterAPI and grpc"
 
@@ -27,7 +27,7 @@ class ClusterApiSource(Model):
 
     cluster_name: str = Field(min_length=1, max_length=63)
     """The Cluster whose nodes this operator scales."""
-    namespace: str | None = Field(None, min_length=1, max_length=63)
+    namespace: str | None = Field(None, pattern=OBJECT_NAME, max_length=63)
     """That Cluster's namespace in the management cluster. All are searched if unset."""
     labels: dict[str, str] = Field(default_factory=dict, max_length=16)
     """An object must have all of these labels."""

@@ -6,6 +6,8 @@ from pydantic import ConfigDict, Field, model_validator
 
 from nodescaler.api.base import Count, Duration, Model, rules
 
+OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+
 
 class SimulatedSpec(Model):
     """Pretend machines, for test clusters. The operator must run with --allow-simulated."""
@@ -43,9 +45,9 @@ class ClusterApiSpec(Model):
 
     kind: Literal["MachineDeployment", "MachineSet", "MachinePool"] = "MachineDeployment"
     """The object's kind."""
-    namespace: str = Field(min_length=1, max_length=63)
+    namespace: str = Field(pattern=OBJECT_NAME, max_length=63)
     """The object's namespace in the management cluster."""
-    name: str = Field(min_length=1, max_length=253)
+    name: str = Field(pattern=OBJECT_NAME, max_length=253)
     """The object's name."""
     kubeconfig_secret: str | None = Field(None, max_length=253)
     """A Secret in the operator's namespace that holds the management cluster's kubeconfig."""

@@ -2,6 +2,7 @@ from contextlib import suppress
 
 import pytest
 
+from nodescaler.api import base
 from nodescaler.api.discovery import Discovery
 from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import Taint
@@ -256,6 +257,14 @@ async def test_what_cannot_be_read_is_named(capi, open_group):
     await capi.patch(MD, "a", spec={"replicas": None})
     with pytest.raises(ProviderError, match="size is unknown"):
         await open_group().grow(0, 1)
+
+
+@pytest.mark.parametrize("name", ["prod/a", "../clusters/prod", "a?watch=1", ""])
+async def test_a_name_that_would_change_the_path_is_refused(client, name):
+    spec = {"provider": {"clusterAPI": {"namespace": "default", "name": name}}}
+    group = {"apiVersion": base.API_VERSION, "kind": "NodeGroup", "metadata": {"name": "a"}, "spec": spec}
+    with pytest.raises(ApiError, match=r"spec\.provider\.clusterAPI\.name"):
+        await client.create(base.path("nodegroups"), group)
 
 
 async def test_a_quota_that_shows_only_in_a_condition_fails_the_machine(capi, three):
