@@ -1,25 +1,20 @@
 """Keeps one NodeGroup object for each group that a policy discovers."""
 
-import asyncio
 import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import structlog
-from pydantic import ValidationError
 
 from nodescaler.api import nodegroup, policy
-from nodescaler.api.base import API_VERSION, GROUP, overlay, path
-from nodescaler.api.discovery import Discovery
-from nodescaler.api.nodegroup import GroupSettings, NodeGroup, NodeGroupSpec
+from nodescaler.api.base import API_VERSION, GROUP, path
+from nodescaler.api.nodegroup import NodeGroup
 from nodescaler.api.policy import AutoscalerPolicy
-from nodescaler.api.providers import ProviderSpec
+from nodescaler.controller.wanted_groups import Wanted, find_wanted, machines_of
 from nodescaler.kube.client import ApiError, Client, Json
 from nodescaler.providers.backend import Found
-from nodescaler.providers.protocol import ProviderError
 from nodescaler.providers.registry import Providers
 
 log = structlog.get_logger()
@@ -28,21 +23,6 @@ DISCOVERED = f"{GROUP}/discovered"
 DISCOVERED_BY = f"{GROUP}/discovered-by"
 PROBLEMS_SHOWN = 5
 _LONGEST_NAME = 63
-_OPTIONS = {
-    "scaledownutilizationthreshold": "scaleDown.utilizationThreshold",
-    "scaledowngpuutilizationthreshold": "scaleDown.gpuUtilizationThreshold",
-    "scaledownunneededtime": "scaleDown.unneededTime",
-    "scaledownunreadytime": "scaleDown.unreadyTime",
-    "maxnodeprovisiontime": "provisionTimeout",
-}
-
-
-@dataclass(frozen=True)
-class Wanted:
-    policy: str
-    found: Found
-    spec: NodeGroupSpec | None
-    """None when it cannot be told for now. The group then stays as it is."""
 
 
 class Problems(defaultdict[str, list[str]]):
@@ -62,10 +42,10 @@ async def sync_discovered(
 ) -> dict[str, str]:
     """Creates, updates and deletes the discovered NodeGroups. Returns each policy's problem, if it has one."""
     problems = Problems(list)
-    wanted, failed = await _discover(providers, policies, problems)
+    wanted, failed = await find_wanted(providers, policies, problems)
     discovered = _by_machines(list(filter(_is_discovered, groups.values())), wanted, failed)
-    theirs = {_machines_of(group.spec.provider) for group in groups.values() if not _is_discovered(group)}
-    theirs |= {key for key, each in wanted.items() if theirs.intersection(map(_machines_of, each.found.aliases))}
+    theirs = {machines_of(group.spec.provider) for group in groups.values() if not _is_discovered(group)}
+    theirs |= {key for key, each in wanted.items() if theirs.intersection(map(machines_of, each.found.aliases))}
     for key, group in discovered.items():
         finder = _finder(group)
         with problems.noting(finder, f"NodeGroup {group.metadata.name}"):
@@ -83,20 +63,9 @@ async def sync_discovered(
     return {name: _summary(found) for name, found in problems.items()}
 
 
-def _machines_of(provider: ProviderSpec) -> str:
-    """Equal for two specs that name the same machines in the same way, however they connect."""
-    if grpc := provider.grpc:
-        return f"grpc/{grpc.address.lower().removeprefix('dns:///')}/{grpc.id}"
-    if capi := provider.cluster_api:
-        return f"clusterAPI/{capi.kind}/{capi.namespace}/{capi.name}"
-    if aws := provider.aws:
-        return f"aws/{aws.region}/{(aws.eks.cluster, aws.eks.node_group) if aws.eks else aws.auto_scaling_group}"
-    return "simulated"
-
-
 def _by_machines(groups: list[NodeGroup], wanted: Mapping[str, Wanted], failed: set[str]) -> dict[str, NodeGroup]:
     """When a policy gives its gRPC server a new address, the groups move along, with their pauses and memory."""
-    keyed = {_machines_of(group.spec.provider): group for group in groups}
+    keyed = {machines_of(group.spec.provider): group for group in groups}
     newcomers = {
         (each.policy, each.found.name): key
         for key, each in wanted.items()
@@ -107,55 +76,6 @@ def _by_machines(groups: list[NodeGroup], wanted: Mapping[str, Wanted], failed: 
         if grpc and (moved := newcomers.pop((_finder(keyed[key]), grpc.id), None)):
             keyed[moved] = keyed.pop(key)
     return keyed
-
-
-async def _discover(
-    providers: Providers, policies: Mapping[str, AutoscalerPolicy], problems: Problems
-) -> tuple[dict[str, Wanted], set[str]]:
-    """What is wanted, by its machines, and the policies whose list is not whole. The first to find a group has it."""
-    names = sorted(policies, key=lambda name: (name == policy.DEFAULT, name))
-    entries = [(name, index, entry) for name in names for index, entry in enumerate(policies[name].spec.discovery)]
-    listings = await asyncio.gather(*(providers.discover(entry) for _, _, entry in entries), return_exceptions=True)
-    wanted: dict[str, Wanted] = {}
-    failed = set()
-    for (name, index, entry), listing in zip(entries, listings, strict=True):
-        if isinstance(listing, BaseException):
-            if not isinstance(listing, ProviderError):
-                log.error("discovery failed", policy=name, exc_info=listing)
-            failed.add(name)
-            problems[name].append(f"discovery[{index}]: {listing}")
-            continue
-        for found in sorted(listing, key=lambda found: found.name):
-            key = _machines_of(found.provider)
-            if key not in wanted and not any(rule.selects(found.name, found.tags or {}) for rule in entry.exclude):
-                wanted[key] = Wanted(name, found, _spec(name, entry, found, problems))
-    return wanted, failed
-
-
-def _spec(policy_name: str, entry: Discovery, found: Found, problems: Problems) -> NodeGroupSpec | None:
-    rules = (*entry.exclude, *(override.match for override in entry.overrides))
-    if found.tags is None and any(rule.tags for rule in rules):
-        problems[policy_name].append(f"{found.name}: its tags cannot be read for now")
-        return None
-    spec: Json = {"policy": policy_name}
-    for option in sorted(found.options.keys() & _OPTIONS):
-        try:
-            spec = overlay(spec, _setting(_OPTIONS[option], found.options[option]))
-        except ValidationError:
-            problems[policy_name].append(f"{found.name}: ignored the invalid {option} {found.options[option][:32]!r}")
-    for override in entry.overrides:
-        if override.match.selects(found.name, found.tags or {}):
-            spec = overlay(spec, override.spec.as_written())
-    try:
-        return NodeGroupSpec.model_validate(spec | {"provider": found.provider})
-    except ValidationError as error:
-        problems[policy_name].append(f"{found.name}: with its overrides, {error.errors()[0]['msg']}")
-        return None
-
-
-def _setting(field: str, text: str) -> Json:
-    outer, _, inner = field.partition(".")
-    return GroupSettings.model_validate({outer: {inner: text.strip()} if inner else text.strip()}).as_written()
 
 
 async def _create(client: Client, wanted: Wanted, taken: dict[str, bool]) -> None:
@@ -174,7 +94,7 @@ def _object_name(found: Found, taken: Mapping[str, bool]) -> str:
     plain = re.sub(r"[^a-z0-9]+", "-", found.name.lower()).strip("-")
     if plain and len(plain) <= _LONGEST_NAME and not taken.get(plain):
         return plain
-    digest = hashlib.sha256(_machines_of(found.provider).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(machines_of(found.provider).encode()).hexdigest()[:8]
     # Ids that are URLs differ at their end.
     return f"{plain[len(digest) + 1 - _LONGEST_NAME :]}-{digest}".lstrip("-")
 
