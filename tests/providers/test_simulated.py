@@ -5,8 +5,8 @@ from nodescaler.cluster.inventory import Machine
 from nodescaler.kube.client import ApiError
 from nodescaler.providers import simulated
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
-from nodescaler.providers.simulated import SimulatedProvider
-from nodescaler.providers.simulated_nodes import HEARTBEATS, NODES
+from nodescaler.providers.simulated.nodes import HEARTBEATS, NODES
+from nodescaler.providers.simulated.provider import SimulatedProvider
 from tests.support.waiting import eventually
 
 PODS = "/api/v1/namespaces/default/pods"

@@ -51,6 +51,8 @@ class Inventory:
     target: int
     machines: tuple[Machine, ...] = ()
     """Those that are deleting do not count towards `target`; all others do."""
+    set_aside: frozenset[str] = frozenset()
+    """The providerIDs of machines that exist, but that their owner has taken out of the group for now."""
     min_size: int | None = None
     max_size: int | None = None
     template: Template | None = None

@@ -67,7 +67,7 @@ class Roster:
             never_started = was_starting and state == State.UNREADY
             current[machine.id] = Member(state, machine, node, node.ready_changed, never_started=never_started)
         unfilled = self._not_created(inventory, memory, timeout, now)
-        ghosts = self._ghosts(strangers, now)
+        ghosts = self._ghosts(strangers, inventory.set_aside, now)
         self._machines = current
         members = [*current.values(), *unfilled, *ghosts]
         self._nodes = {member.node.uid for member in members if member.node}
@@ -105,9 +105,9 @@ class Roster:
 
         return [Member(state(since), None, None, since) for since in self._unfilled]
 
-    def _ghosts(self, strangers: Mapping[str, Node], now: float) -> list[Member]:
+    def _ghosts(self, strangers: Mapping[str, Node], set_aside: frozenset[str], now: float) -> list[Member]:
         """Nodes whose machine is gone. One that stays ready was only taken out of the group, and is let go."""
-        left = [node for node in strangers.values() if node.uid in self._nodes]
+        left = [node for node in strangers.values() if node.uid in self._nodes and node.provider_id not in set_aside]
         self._machineless = {node.uid: self._machineless.get(node.uid, now) for node in left}
         ghosts = (Member(State.DELETING, None, node, self._machineless[node.uid]) for node in left)
         return [ghost for ghost in ghosts if not (ghost.node and ghost.node.ready and now > ghost.since + _LET_GO)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from nodescaler.api.providers import ProviderSpec
-from nodescaler.providers.protocol import Provider, ProviderError, TargetMoved
+from nodescaler.providers.protocol import Provider
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,18 +32,3 @@ class Backend(Protocol):
         """The whole list, or a ProviderError: a group that is left out stops being managed."""
 
     async def close(self) -> None: ...
-
-
-def expect_target(current: int, found: int) -> None:
-    if found != current:
-        raise TargetMoved(f"the target is {found}, not {current}")
-
-
-def expect_increase(current: int, target: int) -> None:
-    if target <= current:
-        raise ProviderError(f"a target of {target} is no increase from {current}")
-
-
-def prefixed(prefix: str, entries: Mapping[str, str]) -> dict[str, str]:
-    """The tags or annotations under a prefix, by the rest of their keys."""
-    return {key.removeprefix(prefix): value for key, value in entries.items() if key.startswith(prefix)}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
+from weakref import WeakValueDictionary
 
 from nodescaler.api.discovery import AwsSource, ClusterApiSource, Discovery
 from nodescaler.api.nodegroup import NodeGroup
@@ -23,6 +24,8 @@ class Providers:
         self._allow_simulated = allow_simulated
         self._backends: dict[Hashable, Backend] = {}
         self._users: Counter[Hashable] = Counter()
+        # An edit of a NodeGroup opens it anew, and must not cost its provider the memory of recent writes.
+        self._open: WeakValueDictionary[Hashable, Provider] = WeakValueDictionary()
 
     def open(self, group: NodeGroup) -> Provider:
         provider = group.spec.provider
@@ -30,7 +33,8 @@ class Providers:
         if spec is None:
             return self._simulated(group)
         key = self._acquire(spec)
-        return _Opened(self._backends[key].open(spec), partial(self._release, key))
+        backend = self._backends[key]
+        return _Opened(self._open.setdefault((backend, spec), backend.open(spec)), partial(self._release, key))
 
     async def discover(self, entry: Discovery) -> list[Found]:
         key = self._acquire(entry.source)
@@ -46,7 +50,7 @@ class Providers:
     def _simulated(self, group: NodeGroup) -> Provider:
         if not self._allow_simulated:
             raise ProviderError("pretend nodes would swallow real pods: in a test cluster, run with --allow-simulated")
-        from nodescaler.providers.simulated import SimulatedProvider
+        from nodescaler.providers.simulated.provider import SimulatedProvider
 
         return SimulatedProvider(self._workload, group)
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from nodescaler.providers.aws import provider, region, size
+from nodescaler.providers.aws import pacing, provider, region, size
 from tests.support import aws
 from tests.support.waiting import eventually
 
@@ -41,6 +41,7 @@ async def empty_cloud(monkeypatch):
     monkeypatch.setattr(region, "PACES", dict.fromkeys(region.PACES, (1000, 1000)))
     monkeypatch.setattr(size, "SETTLE", 0.01)
     monkeypatch.setattr(provider, "PRICE_WAIT", None)
+    monkeypatch.setattr(pacing, "PATIENCE", None)  # on a busy machine, an older answer would stand in
     monkeypatch.setitem(provider.LIFETIMES, "activities", 0)
     yield cloud
     await cloud.close()

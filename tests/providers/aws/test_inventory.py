@@ -24,6 +24,7 @@ async def test_lifecycle_states_become_machines_and_those_set_aside_do_not(cloud
         ("aws:///z/i-1", "running"),
         ("aws:///z/i-2", "deleting"),
     ]
+    assert seen.set_aside == {"aws:///z/i-3", "aws:///z/i-4", "aws:///z/i-5"}
     assert seen.notes == ("instances on standby are left alone: 1",)
 
 

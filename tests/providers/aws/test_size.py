@@ -192,6 +192,17 @@ async def test_protection_that_could_not_be_lifted_is_reported_and_lifted_after_
     assert not cloud.protected()
 
 
+@pytest.mark.parametrize("by_default", [False, True])
+async def test_protection_that_a_dead_operator_may_have_left_is_pointed_out_and_stops_no_delete(cloud, by_default):
+    cloud.group(size=2, NewInstancesProtectedFromScaleIn=by_default)
+    ids = sorted(cloud.ids())
+    cloud.autoscaling.set_instance_protection(AutoScalingGroupName="a", InstanceIds=ids, ProtectedFromScaleIn=True)
+    provider = cloud.open()
+    assert ("stalls an instance refresh: 2" in " ".join((await provider.read()).notes)) != by_default
+    await provider.delete(victims(ids[0]))
+    assert cloud.ids() == cloud.protected() == {ids[1]}
+
+
 async def test_protection_is_set_for_at_most_fifty_instances_a_call(cloud):
     provider = await short_of_stock(cloud, running=0, desired=1)
     many = [{"InstanceId": f"i-{n}", "LifecycleState": "InService"} for n in range(120)]

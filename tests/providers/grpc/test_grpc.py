@@ -6,7 +6,7 @@ import pytest
 from nodescaler.api.discovery import Discovery
 from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import Node, Taint
-from nodescaler.providers.grpc import description, group
+from nodescaler.providers.grpc import connection, description, group
 from nodescaler.providers.protocol import AnswerLost, ProviderError, Victim
 from nodescaler.providers.registry import Providers
 from tests.support.grpc_cloud import OPTIONAL, Code, Group
@@ -69,11 +69,22 @@ async def test_a_server_may_lack_every_optional_call(cloud, provider):
 
 async def test_an_optional_call_that_starts_failing_leaves_its_last_answer_and_a_note(cloud, provider, monkeypatch):
     monkeypatch.setattr(description, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(description, "PATIENCE", None)
     before = await provider.read()
     cloud.refuse = {"NodeGroupTemplateNodeInfo": (Code.UNKNOWN, "try later")}
     after = await provider.read()
     assert (after.template, after.price) == (before.template, 0.25)
     assert "try later" in after.notes[0]
+
+
+async def test_optional_calls_that_start_hanging_hold_up_no_read(cloud, plain_opener, monkeypatch):
+    monkeypatch.setattr(connection, "CALLS_IN_FLIGHT", 1)
+    monkeypatch.setattr(description, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(description, "PATIENCE", 0.01)
+    provider = plain_opener.open(grpc=server(cloud) | {"id": "a", "timeout": "1h"})
+    before = await provider.read()
+    cloud.silent = OPTIONAL
+    assert await asyncio.wait_for(provider.read(), 60) == before
 
 
 @pytest.mark.parametrize("price", [0.0, -1.0, float("nan"), float("inf")])
@@ -193,6 +204,43 @@ async def test_a_deleted_machine_that_is_still_listed_as_running_is_not_deleted_
     await asyncio.gather(provider.delete([victim]), provider.delete([victim]), return_exceptions=True)
     assert cloud.deleted == [{"id": "cloud://a-0", "name": "node-0", "labels": {"pool": "a"}}]
     assert [machine.state for machine in (await provider.read()).machines] == ["deleting", "running"]
+
+
+async def lingering(cloud, provider):
+    """Deletes the first of two machines, which the server goes on listing as running."""
+    cloud.state_after_delete, cloud.groups["a"].target = 1, 2
+    cloud.settle()
+    first, second = (Victim(machine) for machine in (await provider.read()).machines)
+    await provider.delete([first])
+    return first, second
+
+
+async def test_after_a_restart_no_delete_is_sent_until_the_surplus_is_gone(cloud, provider, plain_opener):
+    first, second = await lingering(cloud, provider)
+    restarted = plain_opener.open(grpc=server(cloud) | {"id": "a"})
+    with pytest.raises(AnswerLost, match="earlier delete"):
+        await restarted.delete([first])
+    assert cloud.groups["a"].target == 1
+    cloud.settle()
+    await restarted.delete([first, second])
+    assert (cloud.groups["a"].target, len(cloud.deleted)) == (0, 2)
+
+
+async def test_a_surplus_that_lasts_does_not_stop_deletes_for_ever(cloud, provider, plain_opener, monkeypatch):
+    _, second = await lingering(cloud, provider)
+    monkeypatch.setattr(group, "GOING_SECONDS", 0)
+    await plain_opener.open(grpc=server(cloud) | {"id": "a"}).delete([second])
+    assert len(cloud.deleted) == 2
+
+
+async def test_an_edit_of_the_node_group_forgets_no_delete(cloud):
+    providers, resource = Providers(None, False), node_group(grpc=server(cloud) | {"id": "a"})
+    old = providers.open(resource)
+    await lingering(cloud, old)
+    new = providers.open(resource)
+    await old.close()
+    assert [machine.state for machine in (await new.read()).machines] == ["deleting", "running"]
+    await new.close()
 
 
 async def test_a_delete_that_never_arrived_is_sent_again(cloud, provider):

@@ -22,6 +22,10 @@ class Instance:
     """Its id and version."""
     launch_configuration: str | None
 
+    @property
+    def provider_id(self) -> str:
+        return f"aws:///{self.zone}/{self.id}"
+
     @classmethod
     def parse(cls, wire: Json) -> Self:
         lifecycle, template = wire["LifecycleState"], wire.get("LaunchTemplate")
@@ -62,6 +66,11 @@ class Group:
     @property
     def live(self) -> list[Instance]:
         return [instance for instance in self.instances if instance.state != "deleting"]
+
+    @property
+    def set_aside(self) -> list[Instance]:
+        listed = self.wire.get("Instances", ())
+        return [Instance.parse(one) for one in listed if one["LifecycleState"].startswith(_SET_ASIDE)]
 
     @property
     def overrides(self) -> list[Json]:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
 from typing import Any, Generic, TypeVar
 
 from nodescaler.providers.protocol import ProviderError
+from nodescaler.providers.shared_call import now
 
 T = TypeVar("T")
 Spawn = Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"]
@@ -13,10 +14,6 @@ Spawn = Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"]
 PATIENCE = 1.0
 """How long a reader waits for a newer value when it has an older one."""
 RETRY_AFTER = 30.0
-
-
-def clock() -> float:
-    return asyncio.get_running_loop().time()
 
 
 class Pace:
@@ -28,9 +25,9 @@ class Pace:
         self._next = float("-inf")
 
     async def turn(self) -> None:
-        mine = max(self._next, clock() - self._credit)
+        mine = max(self._next, now() - self._credit)
         self._next = mine + self._gap
-        await asyncio.sleep(mine - clock())
+        await asyncio.sleep(mine - now())
 
 
 class Batch(Generic[T]):
@@ -66,13 +63,13 @@ class Cached(Generic[T]):
         """Another `key` drops the value. With no value, waits for one until `wait` after the load began."""
         if key != self._key:
             self._key, self._value, self._loading = key, None, None
-        if self._loading is None or (self._loading.done() and clock() >= self._expires):
+        if self._loading is None or (self._loading.done() and now() >= self._expires):
             self._start(load)
         loading, older = self._loading, self._value
         assert loading
         if not loading.done():
             wait = PATIENCE if older else wait
-            await asyncio.wait([loading], timeout=wait and max(0, self._started + wait - clock()))
+            await asyncio.wait([loading], timeout=wait and max(0, self._started + wait - now()))
         if older and (not loading.done() or isinstance(loading.exception(), ProviderError)):
             return older[0]
         if not loading.done():
@@ -85,14 +82,14 @@ class Cached(Generic[T]):
         return await asyncio.shield(self._start(load))
 
     def _start(self, load: Callable[[], Awaitable[T]]) -> "asyncio.Task[T]":
-        self._started = clock()
+        self._started = now()
         self._loading = self._spawn(self._keep(load))
         return self._loading
 
     async def _keep(self, load: Callable[[], Awaitable[T]]) -> T:
-        self._expires = clock() + min(self._lifetime, RETRY_AFTER)
+        self._expires = now() + min(self._lifetime, RETRY_AFTER)
         value = await load()
         if self._loading is asyncio.current_task():
             # Jitter keeps the groups from all asking again at once.
-            self._value, self._expires = (value,), clock() + self._lifetime * random.uniform(0.8, 1)
+            self._value, self._expires = (value,), now() + self._lifetime * random.uniform(0.8, 1)
         return value

@@ -17,7 +17,7 @@ from nodescaler.providers.aws.prices import hourly_price
 from nodescaler.providers.aws.region import Json, Region
 from nodescaler.providers.aws.size import Size
 from nodescaler.providers.aws.template import is_windows, next_node
-from nodescaler.providers.backend import expect_increase
+from nodescaler.providers.checks import expect_increase, refuse
 from nodescaler.providers.protocol import ProviderError, Victim
 
 T = TypeVar("T")
@@ -51,8 +51,8 @@ class AwsProvider:
             self._short_since = max(self._short_since, asked)
         eks = await self._eks(group)
         notes = warnings(group, eks)
-        if size.protected and not self._writing.locked():
-            notes.append(f"instances left protected from scale-in until the next resize: {len(size.protected)}")
+        if not self._writing.locked():
+            notes += size.protection_notes(group)
         failure, held, (launch, price) = await asyncio.gather(
             _or_note(self._failure(group), notes, "failed launches go unseen"),
             self._held(group, eks),
@@ -64,6 +64,7 @@ class AwsProvider:
             identity=f"aws/{self._region.name}/{group.name}",
             target=group.desired if counted else len(group.live),
             machines=tuple(self._machine(instance, launch) for instance in group.instances),
+            set_aside=frozenset(instance.provider_id for instance in group.set_aside),
             min_size=group.wire["MinSize"] if counted else 0,
             max_size=group.wire["MaxSize"],
             template=template,
@@ -82,7 +83,7 @@ class AwsProvider:
             size = await self._find()
             group = await size.read_to_write(current)
             expect_increase(current, target)
-            _refuse(cannot_grow(group, {}))
+            refuse(cannot_grow(group, {}))
             if target > group.wire["MaxSize"]:
                 raise ProviderError(f"the maximum size of {group.name} is {group.wire['MaxSize']}")
             if len(group.live) >= current:
@@ -153,7 +154,7 @@ class AwsProvider:
         return _REFRESHING if refreshing else None
 
     async def _check_shrinkable(self, group: Group) -> None:
-        _refuse(cannot_shrink(group, await self._eks(group, fresh=True)))
+        refuse(cannot_shrink(group, await self._eks(group, fresh=True)))
         if await self._refreshing.fresh(partial(activities.refreshing, self._region, group.name)):
             raise ProviderError(_REFRESHING)
 
@@ -184,7 +185,7 @@ class AwsProvider:
         return Machine(
             id=instance.id,
             state=instance.state,
-            provider_id=f"aws:///{instance.zone}/{instance.id}",
+            provider_id=instance.provider_id,
             aliases=(instance.id, f"{instance.id}.{domain}"),
             outdated=launch.outdated(instance) if launch and launch.current else None,
         )
@@ -192,11 +193,6 @@ class AwsProvider:
 
 def _is_spot(eks: Json, launch: Launch | None) -> bool:
     return launch.on_demand_share < 1 if launch else eks.get("capacityType") == "SPOT"
-
-
-def _refuse(reason: str | None) -> None:
-    if reason:
-        raise ProviderError(reason)
 
 
 async def _or_note(detail: Awaitable[T], notes: list[str], consequence: str) -> T | None:

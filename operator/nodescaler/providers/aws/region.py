@@ -1,8 +1,8 @@
 """The SDK's clients for one region, shared by all its groups."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from aiobotocore.config import AioConfig
@@ -69,7 +69,7 @@ class Region:
 
     async def call(self, action: str, **params: Any) -> Json:
         """A call that is safe to repeat, with the SDK's retries."""
-        await self._paces[action.partition(":")[0]].turn()
+        await self._turn(action)
         return await self._send(action, params, once=False)
 
     async def write(self, action: str, **params: Any) -> Json:
@@ -81,17 +81,19 @@ class Region:
         await self._paces["writes"].turn()
 
     async def pages(self, action: str, field: str, **params: Any) -> list[Any]:
-        await self._paces[action.partition(":")[0]].turn()
+        await self._turn(action)
         return await self._pages(action, field, params)
 
+    async def _turn(self, action: str) -> None:
+        await self._paces[action.partition(":")[0]].turn()
+
     async def _pages(self, action: str, field: str, params: Json) -> list[Any]:
-        page = await self._send(action, params, once=False)
-        items = list(page.get(field, ()))
-        while token := page.get("NextToken"):
-            page = await self.call(action, **params, NextToken=token)
-            items += page.get(field, ())
-            if page.get("NextToken") == token:
-                raise ProviderError(f"{action} answered with the same page twice")
+        items: list[Any] = []
+        async with self._calling(action, once=False) as (client, method):
+            async for page in client.get_paginator(method).paginate(**params):
+                items += page.get(field, ())
+                if page.get("NextToken"):
+                    await self._turn(action)
         return items
 
     async def _describe_groups(self, names: list[str]) -> dict[str, Json]:
@@ -102,15 +104,20 @@ class Region:
         return {group["AutoScalingGroupName"]: group for group in found}
 
     async def _send(self, action: str, params: Json, *, once: bool) -> Json:
+        async with self._calling(action, once=once) as (client, method):
+            answer: Json = await getattr(client, method)(**params)
+        return answer
+
+    @asynccontextmanager
+    async def _calling(self, action: str, *, once: bool) -> AsyncIterator[tuple[Any, str]]:
+        """The action's client, and the name of its method there."""
         service, _, operation = action.partition(":")
         try:
-            client = await self._client(service, once)
-            answer: Json = await getattr(client, xform_name(operation))(**params)
+            yield await self._client(service, once), xform_name(operation)
         except SDK_ERRORS as error:
             raise translated(error, action, write=once) from None
         except (OSError, ValueError) as error:  # an unreadable token file, or a bad endpoint in the environment
             raise ProviderError(f"{action} failed: {error}") from None
-        return answer
 
     async def _client(self, service: str, once: bool) -> Any:
         if (service, once) not in self._clients:

@@ -1,15 +1,16 @@
 """A group's desired capacity, and the only writes that change it."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from nodescaler.providers.aws import activities
 from nodescaler.providers.aws.group import Group
-from nodescaler.providers.aws.pacing import clock
 from nodescaler.providers.aws.region import Region, chunks
-from nodescaler.providers.backend import expect_target
+from nodescaler.providers.checks import expect_target
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved
+from nodescaler.providers.shared_call import now
 
 SETTLE = 2.0
 """How long AWS is given to show what a write has set off."""
@@ -25,7 +26,7 @@ class Size:
 
     def __init__(self, region: Region, name: str) -> None:
         self.name = name
-        self.protected: set[str] = set()
+        self._protected: set[str] = set()
         """The instances that we have protected from scale-in, and must release."""
         self._region = region
         self._terminated: dict[str, tuple[bool, float]] = {}
@@ -45,7 +46,7 @@ class Size:
         return self._with_our_writes(Group.parse(wire))
 
     async def read_to_write(self, expected: int | None = None) -> Group:
-        await asyncio.sleep(self._unsure_until - clock())
+        await asyncio.sleep(self._unsure_until - now())
         await self._region.turn_to_write()
         group = await self.read()
         if expected is not None:
@@ -55,7 +56,7 @@ class Size:
     async def resize(self, group: Group, desired: int) -> None:
         params = {"AutoScalingGroupName": self.name, "DesiredCapacity": desired, "HonorCooldown": False}
         await self._write("autoscaling:SetDesiredCapacity", **params)
-        self._resized = (group.desired, desired, clock())
+        self._resized = (group.desired, desired, now())
         self._resizes += 1
 
     async def terminate(self, group: Group, ids: list[str]) -> None:
@@ -76,7 +77,7 @@ class Size:
         try:
             await self._protect(group)
             group = await self._read_unfilled(current, target)
-            if not all(one.protected or one.id in self.protected for one in group.live):
+            if not all(one.protected or one.id in self._protected for one in group.live):
                 raise TargetMoved(f"an instance has just joined {self.name}")
             await self.resize(group, target)
             lowered = True
@@ -90,16 +91,27 @@ class Size:
 
     async def release(self) -> None:
         """Lifts our protection, unless AWS could then pick a victim. What stays is tried after the next write."""
-        if not self.protected:
+        if not self._protected:
             return
         with suppress(ProviderError):
-            await asyncio.sleep(self._unsure_until - clock())
+            await asyncio.sleep(self._unsure_until - now())
             recent, group = await activities.latest(self._region, self.name), await self.read()
             if len(group.live) <= group.desired and not activities.launch_under_way(recent, group):
-                ours = [one for one in group.live if one.id in self.protected]
-                self.protected = {one.id for one in ours if one.protected}
+                ours = [one for one in group.live if one.id in self._protected]
+                self._protected = {one.id for one in ours if one.protected}
                 await self._set_protection([one.id for one in ours], on=False)
-                self.protected.clear()
+                self._protected.clear()
+
+    def protection_notes(self, group: Group) -> Iterator[str]:
+        """AWS does not record who protected an instance, so what a dead operator left can only be pointed out."""
+        if self._protected:
+            yield f"instances left protected from scale-in until the next resize: {len(self._protected)}"
+        others = sum(one.protected and one.id not in self._protected for one in group.live)
+        if others and not group.wire.get("NewInstancesProtectedFromScaleIn"):
+            yield (
+                f"instances protected from scale-in, which stalls an instance refresh: {others}. "
+                "If you did not protect them, an operator died while it corrected the size: lift the protection"
+            )
 
     async def _read_unfilled(self, current: int, target: int) -> Group:
         recent, group = await activities.latest(self._region, self.name), await self.read_to_write(current)
@@ -120,7 +132,7 @@ class Size:
 
     async def _protect(self, group: Group) -> None:
         exposed = [instance.id for instance in group.live if not instance.protected]
-        self.protected.update(exposed)
+        self._protected.update(exposed)
         await self._set_protection(exposed, on=True)
 
     async def _set_protection(self, ids: list[str], *, on: bool) -> None:
@@ -142,21 +154,21 @@ class Size:
                     raise
                 await asyncio.sleep(SETTLE * attempt / 2)
             else:
-                self._terminated[instance], self._resized = (decrement, clock()), None
+                self._terminated[instance], self._resized = (decrement, now()), None
                 return
 
     async def _write(self, action: str, **params: object) -> None:
         try:
             await self._region.write(action, **params)
         except (AnswerLost, asyncio.CancelledError):
-            self._unsure_until = clock() + SETTLE
+            self._unsure_until = now() + SETTLE
             raise
 
     def _with_our_writes(self, group: Group) -> Group:
         live = {instance.id for instance in group.live}
-        self._terminated = {id: how for id, how in self._terminated.items() if clock() < how[1] + REMEMBER}
+        self._terminated = {id: how for id, how in self._terminated.items() if now() < how[1] + REMEMBER}
         desired = group.desired - sum(lowered for id, (lowered, _) in self._terminated.items() if id in live)
-        if self._resized and desired == self._resized[0] and clock() < self._resized[2] + LAG:
+        if self._resized and desired == self._resized[0] and now() < self._resized[2] + LAG:
             desired = self._resized[1]
         else:
             self._resized = None

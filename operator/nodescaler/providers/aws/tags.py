@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nodescaler.cluster.node import Taint, offered
-from nodescaler.providers.backend import prefixed
+from nodescaler.providers.tags import TAINT_EFFECTS, prefixed
 
 PREFIX = "k8s.io/cluster-autoscaler/node-template/"
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 @dataclass(slots=True)
@@ -26,7 +25,7 @@ def node_tags(tags: Mapping[str, str]) -> NodeTags:
     found = NodeTags(labels=under(tags, "label"))
     for key, text in under(tags, "taint").items():
         value, _, effect = text.rpartition(":")
-        if effect in _EFFECTS:
+        if effect in TAINT_EFFECTS:
             found.taints.append(Taint(key, value, effect))
         else:
             found.mistakes.append(f"the tag {PREFIX}taint/{key} is ignored: {text!r} is not like value:NoSchedule")

@@ -9,12 +9,13 @@ from nodescaler.api.providers import ClusterApiSpec
 from nodescaler.cluster.inventory import Inventory, Template
 from nodescaler.cluster.selectors import matches, read_selector
 from nodescaler.kube.client import Json
-from nodescaler.providers.backend import expect_increase, expect_target
+from nodescaler.providers.checks import expect_increase, expect_target, refuse
 from nodescaler.providers.clusterapi.access import Access
 from nodescaler.providers.clusterapi.objects import DELETE_MACHINE, GROUP, MAX_SIZE, MIN_SIZE, MachineObject, Scalable
 from nodescaler.providers.clusterapi.survey import OUR_MARK, Survey, hands_off
 from nodescaler.providers.clusterapi.template import template_of
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+from nodescaler.providers.together import together
 
 ATTEMPTS = 5
 CLUSTER_SECONDS = 5.0
@@ -74,7 +75,7 @@ class ClusterApiGroup:
 
     async def _grow(self, current: int, target: int) -> None:
         group = await self._object()
-        _refuse(hands_off(self._spec.kind, group, await self._cluster(group, CLUSTER_SECONDS)))
+        refuse(hands_off(self._spec.kind, group, await self._cluster(group, CLUSTER_SECONDS)))
         expect_target(current, _replicas(group))
         await self._scale(group, target)
 
@@ -83,7 +84,7 @@ class ClusterApiGroup:
         doomed = survey.live.keys() & names - survey.going
         if not doomed and (survey.objects or not names.intersection(survey.group.spec.provider_ids)):
             return
-        _refuse(survey.cannot_shrink(names))
+        refuse(survey.cannot_shrink(names))
         if survey.surplus < 0:
             raise ProviderError("Cluster API has yet to create some Machines, so fewer replicas would delete none")
         await self._mark(survey.marks.keys() - survey.going - doomed, None)
@@ -95,7 +96,7 @@ class ClusterApiGroup:
         """A Machine that is created meanwhile has no node, which makes it the first to go."""
         survey = await self._survey(0)
         expect_target(current, survey.replicas)
-        _refuse(survey.cannot_shrink())
+        refuse(survey.cannot_shrink())
         if not len(survey.live) <= target < current:
             raise ProviderError(f"cannot go from {current} to {target} replicas: {len(survey.live)} Machines exist")
         if self._spec.kind == "MachinePool":
@@ -114,9 +115,7 @@ class ClusterApiGroup:
 
     async def _mark(self, names: Iterable[str], value: str | None) -> None:
         machines, body = await self._path("Machine"), {"metadata": {"annotations": {DELETE_MACHINE: value}}}
-        patches = (self._access.patch(f"{machines}/{name}", body) for name in names)
-        for failure in filter(None, await asyncio.gather(*patches, return_exceptions=True)):
-            raise failure
+        await together(self._access.patch(f"{machines}/{name}", body) for name in names)
 
     async def _survey(self, cluster_age: float) -> Survey:
         group = await self._object()
@@ -181,11 +180,6 @@ async def _until_no_conflict(attempt: Callable[[], Awaitable[None]]) -> None:
         with suppress(_Conflict):
             return await attempt()
     return await attempt()
-
-
-def _refuse(obstacle: str | None) -> None:
-    if obstacle:
-        raise ProviderError(obstacle)
 
 
 def _replicas(group: Scalable) -> int:

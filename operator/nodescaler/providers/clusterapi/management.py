@@ -6,11 +6,12 @@ from typing import Literal
 from nodescaler.api.discovery import ClusterApiSource
 from nodescaler.api.providers import ClusterApiSpec, ProviderSpec
 from nodescaler.kube.client import Client
-from nodescaler.providers.backend import Found, prefixed
+from nodescaler.providers.backend import Found
 from nodescaler.providers.clusterapi.access import Access, Missing
 from nodescaler.providers.clusterapi.group import ClusterApiGroup
 from nodescaler.providers.clusterapi.objects import GROUP, MAX_SIZE, Scalable
 from nodescaler.providers.protocol import ProviderError
+from nodescaler.providers.tags import prefixed
 
 Kind = Literal["MachineDeployment", "MachineSet", "MachinePool"]
 KINDS: tuple[Kind, ...] = ("MachineDeployment", "MachineSet", "MachinePool")

@@ -5,12 +5,11 @@ from typing import Any
 
 from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import Taint, offered
-from nodescaler.providers.backend import prefixed
 from nodescaler.providers.clusterapi.objects import Scalable
+from nodescaler.providers.tags import TAINT_EFFECTS, prefixed
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "ephemeral-disk": "ephemeral-storage", "maxPods": "pods"}
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _KUBELET_MAX_PODS = "110"
 
 
@@ -50,7 +49,7 @@ def _taints(group: Scalable, declared: str) -> Iterator[Taint]:
         yield Taint(taint.get("key", ""), taint.get("value", ""), taint.get("effect", "NoSchedule"))
     for item in _items(declared):
         pair, _, effect = item.rpartition(":")
-        if effect not in _EFFECTS:
+        if effect not in TAINT_EFFECTS:
             raise ValueError(f"{item!r} is not a taint such as key=value:NoSchedule")
         key, _, value = pair.partition("=")
         yield Taint(key, value, effect)

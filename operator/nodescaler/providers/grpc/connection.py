@@ -41,19 +41,20 @@ class Connection:
         self._spec = spec
         self._channel: Any = None
         self._from_secret = FromSecret(home, spec.tls_secret, self._secure) if spec.tls_secret else None
-        self._read_slots = asyncio.Semaphore(CALLS_IN_FLIGHT)
+        self._read_slots, self._optional_slots = (asyncio.Semaphore(CALLS_IN_FLIGHT) for _ in range(2))
 
-    async def read(self, method: str, request: Any, reply: Any) -> Any:
-        """Reads wait for a slot, so that hundreds of groups do not flood the server."""
+    async def read(self, method: str, request: Any, reply: Any, *, optional: bool = False) -> Any:
+        """Reads wait for a slot, lest hundreds of groups flood the server. Optional ones that hang hold up no other."""
+        slots = self._optional_slots if optional else self._read_slots
         try:
             async with asyncio.timeout(self._spec.timeout):
-                await self._read_slots.acquire()
+                await slots.acquire()
         except TimeoutError:
             raise ProviderError(f"{method} at {self._spec.address}: earlier calls are still unanswered") from None
         try:
             return await self.call(method, request, reply)
         finally:
-            self._read_slots.release()
+            slots.release()
 
     async def call(self, method: str, request: Any, reply: Any = wire.Empty, *, writes: bool = False) -> Any:
         send = (await self._current()).unary_unary(f"/{SERVICE}/{method}")

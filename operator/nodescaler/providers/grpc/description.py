@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -16,6 +17,7 @@ from nodescaler.providers.shared_call import SharedCall
 
 KEEP_SECONDS = 300.0
 RETRY_SECONDS = 20.0
+PATIENCE = 1.0
 # Zero stands for "not set" in both directions. Servers written in Go crash on a duration that is absent.
 _NO_DEFAULTS: dict[str, Any] = {
     f"{age}{name}": {} for age in ("old_", "") for name in ("unneeded", "unready", "provision")
@@ -31,12 +33,17 @@ class Description:
         self.options: dict[str, str] = {}
         self.all_or_nothing = False
         self.notes: tuple[str, ...] = ()
-        self._connection = connection
+        self._read = partial(connection.read, optional=True)
         self._id = group_id
         self._asked = SharedCall(self._ask)
+        self._patience: float | None = None
 
     async def refresh(self) -> None:
-        await self._asked.within(RETRY_SECONDS if self.notes else KEEP_SECONDS)
+        """Only the first answer is waited for: a call that hangs must not slow every read of the group."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience):
+                await self._asked.within(RETRY_SECONDS if self.notes else KEEP_SECONDS)
+        self._patience = PATIENCE
 
     async def _ask(self) -> None:
         outcomes = await asyncio.gather(self._ask_template(), self._ask_options(), return_exceptions=True)
@@ -46,7 +53,7 @@ class Description:
         self.notes = tuple(str(outcome) for outcome in outcomes if outcome and not isinstance(outcome, Unimplemented))
 
     async def _ask_template(self) -> None:
-        reply = await self._connection.read("NodeGroupTemplateNodeInfo", wire.GroupId(id=self._id), wire.TemplateReply)
+        reply = await self._read("NodeGroupTemplateNodeInfo", wire.GroupId(id=self._id), wire.TemplateReply)
         node = reply.node if reply.node.ByteSize() else reply.old_node
         if not node.ByteSize():
             return
@@ -67,12 +74,12 @@ class Description:
             annotations=node.metadata.annotations,
         )
         request = wire.PriceRequest(node=named, start=start, end=end, old_start=start, old_end=end)
-        price = (await self._connection.read("PricingNodePrice", request, wire.Price)).price
+        price = (await self._read("PricingNodePrice", request, wire.Price)).price
         self.price = price if 0 < price < inf else None  # an empty reply reads as 0
 
     async def _ask_options(self) -> None:
         request = wire.OptionsRequest(id=self._id, defaults=_NO_DEFAULTS)
-        options = (await self._connection.read("NodeGroupGetOptions", request, wire.OptionsReply)).options
+        options = (await self._read("NodeGroupGetOptions", request, wire.OptionsReply)).options
         self.all_or_nothing = options.zero_or_max
         named = {
             "scaledownutilizationthreshold": options.utilization,

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from nodescaler.api.providers import GrpcSpec
 from nodescaler.cluster.inventory import Failure, Inventory, Machine
-from nodescaler.providers.backend import expect_increase, expect_target
+from nodescaler.providers.checks import expect_increase, expect_target
 from nodescaler.providers.failures import kind_of
 from nodescaler.providers.grpc.connection import Connection
 from nodescaler.providers.grpc.description import Description
@@ -38,6 +38,7 @@ class GrpcGroup:
         self._decoded: dict[bytes, Machine] = {}
         # Some servers list a deleted machine as running until it is gone, and would lower the target for it again.
         self._going: dict[str, float] = {}
+        self._doubt_until: float | None = None
         self._deleting = asyncio.Lock()
 
     async def read(self) -> Inventory:
@@ -75,6 +76,8 @@ class GrpcGroup:
             doomed = {victim.machine.id: _named(victim) for victim in victims if victim.machine.id in live}
             if not doomed:
                 return
+            if now() < (self._doubt_until or -inf):
+                raise AnswerLost("the server runs more machines than its target: an earlier delete may be under way")
             going = dict.fromkeys(doomed, now() + GOING_SECONDS)
             try:
                 await self._write("NodeGroupDeleteNodes", wire.Delete(id=self._spec.id, nodes=doomed.values()))
@@ -109,7 +112,16 @@ class GrpcGroup:
         """The target is read last: a machine that arrives between the two calls then looks late, and not surplus."""
         instances = (await self._connection.read("NodeGroupNodes", self._id, wire.Instances)).instances
         machines = self._machines(instances)
-        return self._size(await self._connection.read("NodeGroupTargetSize", self._id, wire.Target)), machines
+        target = self._size(await self._connection.read("NodeGroupTargetSize", self._id, wire.Target))
+        self._follow_surplus(sum(machine.state == "running" for machine in machines) - target)
+        return target, machines
+
+    def _follow_surplus(self, surplus: int) -> None:
+        """A surplus that is there from the first read may be a machine that the last operator deleted."""
+        if surplus <= 0:
+            self._doubt_until = -inf
+        elif self._doubt_until is None:
+            self._doubt_until = now() + GOING_SECONDS
 
     async def _target(self) -> int:
         """Ahead of the reads that wait for a slot."""

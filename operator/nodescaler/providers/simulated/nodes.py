@@ -1,6 +1,5 @@
 """What a kubelet and a cloud controller do for a simulated machine's Node: register it, keep it alive, remove it."""
 
-import asyncio
 import time
 import zlib
 from collections.abc import Awaitable, Collection, Iterable
@@ -13,6 +12,7 @@ from nodescaler.api.nodegroup import TemplateSpec
 from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import HOSTNAME, Taint, offered
 from nodescaler.kube.client import ApiError, Client, Json
+from nodescaler.providers.together import together
 
 GROUP_LABEL = f"{GROUP}/simulated"
 DEFAULT_SIZE = {"cpu": "4", "memory": "16Gi", "ephemeral-storage": "100Gi", "pods": "110"}
@@ -42,15 +42,15 @@ class SimulatedNodes:
         return f"simulated://{name}"
 
     async def register(self, names: Iterable[str]) -> None:
-        await _all(self._register(name) for name in names)
+        await together(self._register(name) for name in names)
 
     async def remove(self, names: Iterable[str]) -> None:
-        await _all(self._remove(name) for name in names)
+        await together(self._remove(name) for name in names)
 
     async def heartbeat(self, names: Collection[str]) -> None:
         if names:
             nodes = await self._client.list(NODES, labelSelector=f"{GROUP_LABEL}={self.short_name}")
-            await _all(self._heartbeat(node) for node in nodes if node["metadata"]["name"] in names)
+            await together(self._heartbeat(node) for node in nodes if node["metadata"]["name"] in names)
 
     async def _register(self, name: str) -> None:
         if limits := self.template.volume_limits:
@@ -107,13 +107,6 @@ async def unless(status: int, call: Awaitable[object]) -> None:
     except ApiError as error:
         if error.status != status:
             raise
-
-
-async def _all(calls: Iterable[Awaitable[None]]) -> None:
-    """Lets every call end before raising, so that none is still running when the caller tries again."""
-    for outcome in await asyncio.gather(*calls, return_exceptions=True):
-        if outcome is not None:
-            raise outcome
 
 
 def _healthy() -> list[Json]:

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from nodescaler.api.base import timestamp
 from nodescaler.kube.client import ApiError, Client, Json
 from nodescaler.kube.watch import Follower
-from nodescaler.providers.simulated_nodes import drop_pod, unless
+from nodescaler.providers.simulated.nodes import drop_pod, unless
 
 log = structlog.get_logger()
 

@@ -1,4 +1,4 @@
-"""Pretend machines for test clusters. They live in a ConfigMap, so they outlast the operator as a cloud's would."""
+"""One group's machines. They live in a ConfigMap, so they outlast the operator as a cloud's would."""
 
 import asyncio
 import secrets
@@ -13,11 +13,11 @@ import structlog
 from nodescaler.api.nodegroup import NodeGroup
 from nodescaler.cluster.inventory import Failure, Inventory, Machine
 from nodescaler.kube.client import ApiError, Client, Json
-from nodescaler.providers.backend import expect_increase, expect_target
+from nodescaler.providers.checks import expect_increase, expect_target
 from nodescaler.providers.failures import from_api
 from nodescaler.providers.protocol import ProviderError, Victim
-from nodescaler.providers.simulated_nodes import SimulatedNodes
-from nodescaler.providers.simulated_pods import SimulatedPods
+from nodescaler.providers.simulated.nodes import SimulatedNodes
+from nodescaler.providers.simulated.pods import SimulatedPods
 
 log = structlog.get_logger()
 

@@ -1,0 +1,1 @@
+"""Pretend machines for test clusters."""

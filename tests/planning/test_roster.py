@@ -1,0 +1,16 @@
+import pytest
+
+from nodescaler.api.nodegroup import GroupMemory
+from nodescaler.cluster.group import State
+from nodescaler.cluster.inventory import Inventory
+from nodescaler.cluster.node import Node
+from nodescaler.planning.roster import Roster
+from tests.support.providers import node_group
+
+
+@pytest.mark.parametrize(("set_aside", "states"), [((), [State.DELETING]), (["cloud://1"], [])])
+def test_a_node_whose_machine_is_only_set_aside_is_not_taken_for_one_whose_machine_is_gone(set_aside, states):
+    node = Node(name="rebooting", uid="1", provider_id="cloud://1", ready=False)
+    inventory = Inventory("a", target=0, set_aside=frozenset(set_aside))
+    members = Roster([node]).members(node_group(simulated={}), inventory, GroupMemory(), None, [], {node.name: node}, 0)
+    assert [member.state for member in members] == states
