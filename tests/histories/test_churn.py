@@ -1,13 +1,10 @@
 """Constant load ends in no evictions, wherever the scheduler puts the pods that were moved."""
 
-import pytest
-
 from tests.histories.machine import QUICK_POLICY
 from tests.histories.rest import come_to_rest
 from tests.support import objects
 
 
-@pytest.mark.xfail(reason="drains count on landings that hold only if headroom were real pods")
 def test_a_drain_whose_pods_would_land_on_the_headroom_is_not_repeated_for_ever(world):
     world.policy(**QUICK_POLICY, headroom=[{"pods": 1, "requests": {"cpu": 1}}])
     world.group("large", cpu=8, nodes=1, minSize=1, maxSize=1)

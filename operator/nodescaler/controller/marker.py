@@ -69,11 +69,16 @@ class Marker:
 
     def _changes(self, wanted: Wanted, leave: Collection[str]) -> Iterator[tuple[Node, str | None, Mark | None]]:
         gate, nodes = self._context.gate, self._context.mirror.cluster.nodes
-        closed = {group for group in {group for group, _ in wanted.values()} if group and gate.why_closed(group, True)}
+        whys = {
+            group: gate.why_closed(group, disruptive=True) for group in {group for group, _ in wanted.values()} if group
+        }
+        closed = {group for group, why in whys.items() if why}
+        # A stale picture or a silent provider stops new marks, but is no reason to undo the old.
+        held = {group for group, why in whys.items() if why and (why.reason == "Paused" or gate.why_closed(group))}
         if closed or self.marked:  # a gate can change with no word from the fleet
             self._next_at = self._context.now() + 2 * _BATCH_SECONDS
         for name, node in self.marked.items():
-            if name not in leave and (name not in wanted or wanted[name][0] in closed):
+            if name not in leave and (name not in wanted or wanted[name][0] in held):
                 yield node, None, None
         for name, (group, mark) in wanted.items():
             if group and group not in closed and name in nodes and name not in leave:

@@ -28,7 +28,7 @@ class Candidate:
     group: Group
     member: Member
     movers: list[Pod] = field(default_factory=list)
-    """They need another place: its own pods, and the pending pods and headroom that count on it."""
+    """They need another place: its own pods, and the pending pods that count on it."""
     staying: set[Pod] = field(default_factory=set)
     objections: list[tuple[Pod, Verdict]] = field(default_factory=list)
     """The verdicts that are neither move nor skip."""

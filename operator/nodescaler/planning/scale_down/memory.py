@@ -87,6 +87,6 @@ class Memory:
     def set_back(self, node: Node, stay: Stay, now: float, first_pause: float) -> None:
         """Leaves a node alone after a failed drain, twice as long each time."""
         earlier = self.setbacks.get(node.uid)
-        pause = min(_LONGEST_SETBACK, 2 * earlier.pause) if earlier else first_pause
+        pause = max(first_pause, min(_LONGEST_SETBACK, 2 * earlier.pause) if earlier else 0.0)
         self.setbacks[node.uid] = Setback(now + pause, pause, stay)
         self.timers.pop(node.uid, None)

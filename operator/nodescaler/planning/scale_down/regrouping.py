@@ -25,7 +25,7 @@ from nodescaler.planning.scale_down.swaps import (
 _MOST_REGROUPED_PODS = 1500
 _WARY_SECONDS = 1800.0
 """After a purchase has come to nothing, removals go ahead alone for this long."""
-_WORK = 3_000_000
+_WORK = 1_500_000
 _TRUST = (1.0, 0.9, 0.8)
 """Guesses at the share of the free room on the nodes that stay which successors will use."""
 _FILL = 0.985
@@ -33,7 +33,7 @@ _TOLL = 0.001
 """Evicting one ordinary pod weighs as much as this share of a node's price."""
 _MOST_MOVED_SHARE = 0.85
 """Of the pods. Nodes that are well used already are worth keeping."""
-_AMENDMENTS, _AMENDED_SHARE = 3, 0.8
+_AMENDMENTS, _AMENDED_SHARE = 2, 1.0
 
 
 def regroup(search: Search) -> Steps[None]:

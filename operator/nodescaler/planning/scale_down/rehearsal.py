@@ -13,9 +13,11 @@ from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.node import TO_BE_DELETED, ZONE, Amounts
 from nodescaler.cluster.pod import Owner, Pod
 from nodescaler.cluster.snapshot import Snapshot
-from nodescaler.planning.demand import headroom, under_notice
+from nodescaler.planning.demand import under_notice
 from nodescaler.planning.new_nodes import add_node
 from nodescaler.planning.scale_down import scoring
+from nodescaler.planning.scale_down.headroom import Headroom
+from nodescaler.planning.seating import identity
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import fit
 
@@ -60,11 +62,9 @@ class Rehearsal:
         self.guests = Counter[int]()
         """By row, the successors that have landed."""
         self._awaited: list[tuple[Pod, int]] = []
-        self._policy_of: dict[int, str] = {}
-        self._confined = {
-            pod.name: groups[0].resource.spec.policy for pods, groups in headroom(situation) if groups for pod in pods
-        }
-        """Headroom that a policy keeps in its own groups."""
+        self._headroom = Headroom(situation)
+        self._headroom_missing = 0
+        self._added: list[int] = []
         self._fullness = np.zeros(0)
         self._undo: list[Callable[[], object]] = []
 
@@ -74,7 +74,7 @@ class Rehearsal:
             node, (group, member) = snapshot.nodes[row], managed.get(name) or (None, None)
             is_ready = member.state is State.READY if member else node.ready
             self.open[row] = is_ready and bool(node.uid) and not node.deleting and not noticed[row]
-            self._policy_of[row] = group.resource.spec.policy if group else ""
+            self._headroom.note(row, group.resource.spec.policy if group else "")
             self._take_stock(row)
             yield
         self.reserve(0)
@@ -82,11 +82,14 @@ class Rehearsal:
             self.move(pod, row)
             yield
         self.commit()
+        self._headroom_missing = self._headroom.missing(snapshot, self.open)
 
     def _take_stock(self, row: int) -> None:
         snapshot, expendable = self.snapshot, self.situation.policy.scale_up.expendable_priority
         for pod in snapshot.residents[row]:
-            if pod.shape.priority < expendable and pod.uid and pod.node and not pod.is_daemon:
+            if self._headroom.is_placeholder(pod):
+                fit.forget(snapshot, pod, row)
+            elif pod.shape.priority < expendable and pod.uid and pod.node and not pod.is_daemon:
                 fit.forget(snapshot, pod, row)
                 self.expendable[row] = (*self.expendable.get(row, ()), pod)
             elif pod.deadline is None or self._awaits_successor(pod, row):
@@ -129,7 +132,9 @@ class Rehearsal:
         """Adds a new node of the group, open to successors."""
         self.reserve(1)
         row = add_node(self.snapshot, group, name)
-        self._policy_of[row] = group.resource.spec.policy
+        self._added.append(row)
+        self._headroom.note(row, group.resource.spec.policy)
+        self._undo += (self._added.pop, partial(self._headroom.forget, group.resource.spec.policy))
         self._undo.append(partial(self.snapshot.remove_node, name))
         self.set_open([row], True)
         self._measure(row)
@@ -141,7 +146,7 @@ class Rehearsal:
         snapshot, heir = self.snapshot, self.successor(pod)
         self._lift(pod, row)
         self._undo.append(partial(self._put, pod, row))
-        fits = fit.fitting(snapshot, heir, self.open if pod.uid else self._open_to(pod))
+        fits = fit.fitting(snapshot, heir, self.open)
         if not (choices := int(np.count_nonzero(fits))):
             return None
         chosen = self._choose(heir, fits, choices)
@@ -154,10 +159,10 @@ class Rehearsal:
         snapshot.work += 12
         return Landing(heir, chosen, choices, max(0.0, now - before))
 
-    def _open_to(self, spare: Pod) -> Mask:
-        if (policy := self._confined.get(spare.name)) is None:
-            return self.open
-        return self.open & self.snapshot.mask(row for row, each in self._policy_of.items() if each == policy)
+    def keeps_headroom(self) -> bool:
+        """Whether the nodes that stay, and the new ones, have as much of it as there was."""
+        usable = self.open | self.snapshot.mask(self._added)
+        return self._headroom.missing(self.snapshot, usable) <= self._headroom_missing
 
     def _choose(self, pod: Pod, fits: Mask, choices: int) -> int:
         hinted = self.snapshot.rows.get(self.hints.get(identity(pod), ""))
@@ -255,10 +260,6 @@ def finished(steps: Steps[T]) -> T:
             return result
 
 
-def identity(pod: Pod) -> str:
-    return pod.uid or pod.name
-
-
 def hardness(pod: Pod, node_size: Amounts) -> float:
     """Pods are evicted hardest first, while the free room is still in large pieces."""
     shape = pod.shape
@@ -267,8 +268,7 @@ def hardness(pod: Pod, node_size: Amounts) -> float:
 
 
 def _no_place(pod: Pod) -> Why:
-    who = f"pod {pod.key}" if pod.uid else "the policy's headroom"
-    return Why("NoPlaceToMovePods", f"{who} fits on no ready node that stays")
+    return Why("NoPlaceToMovePods", f"pod {pod.key} fits on no ready node that stays")
 
 
 def _gathers(pod: Pod) -> Why:

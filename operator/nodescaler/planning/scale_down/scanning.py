@@ -11,12 +11,13 @@ from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.intake import take_in
 from nodescaler.planning.scale_down.memory import LONGEST_GAP, Memory, Swap, Timer
 from nodescaler.planning.scale_down.regrouping import regroup
-from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, finished, identity, sliced
+from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, finished, sliced
 from nodescaler.planning.scale_down.rotation import rotate
 from nodescaler.planning.scale_down.search import Search
 from nodescaler.planning.scale_down.timing import Timetable
 from nodescaler.planning.scale_down.underway import Underway, reseat
 from nodescaler.planning.scale_down.unready import consider_unready
+from nodescaler.planning.seating import identity
 from nodescaler.planning.situation import Situation
 
 _FLOOR_PODS_PER_SECOND = 500
@@ -65,7 +66,7 @@ def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDo
     yield from replacement.confirm_replacements(search)
     rehearsal.hints = {}
     yield from removal.remove_empty(search)
-    if not underway.replacing:
+    if not (underway.replacing or underway.abandoned):
         yield from regroup(search)
     yield from removal.find_removals(search)
     if _may_look_for_replacements(underway, memory, situation.now):
@@ -78,7 +79,7 @@ def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDo
 
 def _may_look_for_replacements(underway: Underway, memory: Memory, now: float) -> bool:
     """Once the removals in flight have ended, unless they go on for long."""
-    is_paused = bool(underway.replacing or underway.draining)
+    is_paused = bool(underway.replacing or underway.draining or underway.abandoned)
     memory.paused_since = min(now, memory.paused_since) if is_paused else float("inf")
     if is_paused and now < memory.paused_since + _LONGEST_PAUSE:
         memory.replacements.unfinished = False

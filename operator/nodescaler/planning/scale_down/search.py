@@ -100,7 +100,11 @@ class Search:
         self.snapshot.work += 10 + 3 * len(pods)
         self.rehearsal.set_open((each.row for each in nodes), False)
         keep_apart = any(each.group.policy.scale_down.keep_replicas_apart for each in nodes)
+        start = self.rehearsal.checkpoint()
         played = yield from self.rehearsal.play(dict(pods), keep_apart, attempts)
+        if played.why is None and not self.rehearsal.keeps_headroom():
+            self.rehearsal.roll_back(start)
+            played = played._replace(why=Why("Headroom", "without it, the policy's headroom would have no room"))
         if played.why:
             self.rehearsal.set_open((each.row for each in nodes), True)
         return played

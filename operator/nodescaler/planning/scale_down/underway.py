@@ -119,14 +119,15 @@ def _hold(search: Search, underway: Underway, candidate: Candidate, message: str
 
 
 def _abandon(search: Search, underway: Underway, candidate: Candidate, why: Why) -> None:
-    """A plan that failed after its purchase is not tried again at once, or it could buy for ever."""
+    """A node that is merely left over is planned for again at once. A plan that fails again could buy for ever."""
     del underway.replacing[candidate]
     underway.abandoned[candidate.name] = why
-    search.rehearsal.set_open([candidate.row], candidate.member.state is State.READY)
     search.keep(candidate, why)
-    pause = candidate.group.policy.scale_down.delay_after_failure
-    search.memory.set_back(candidate.node, Stay(why), search.situation.now, pause)
-    search.look_again(search.memory.setbacks[candidate.node.uid].until)
+    memory, now = search.memory, search.situation.now
+    is_left_over = why.reason == "NoPlaceToMovePods" and candidate.node.uid not in memory.setbacks
+    pause = 1.0 if is_left_over else candidate.group.policy.scale_down.delay_after_failure
+    memory.set_back(candidate.node, Stay(why), now, pause)
+    search.look_again(memory.setbacks[candidate.node.uid].until)
 
 
 def _note_arrivals(search: Search, group: Group, purchase: Purchase, mark: Mark) -> list[Member]:
