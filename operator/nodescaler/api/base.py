@@ -53,7 +53,10 @@ _QUANTITY_PATTERN = f"$ a quantity such as 4, 3920m or 14Gi |{quantity.PATTERN}"
 _TEXT_OR_NUMBER = {
     "x-kubernetes-preserve-unknown-fields": True,
     "not": {"enum": [True, False]},
-    **{"minItems": 1, "maxItems": 0, "minProperties": 1, "maxProperties": 0},
+    "minItems": 1,
+    "maxItems": 0,
+    "minProperties": 1,
+    "maxProperties": 0,
 }
 
 Duration = Annotated[

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from nodescaler.api import nodegroup, policy
 from nodescaler.api.base import path
+from nodescaler.api.mistakes import summary
 from nodescaler.api.nodegroup import NodeGroup
 from nodescaler.api.policy import AutoscalerPolicy
 from nodescaler.cluster.settings import Settings
@@ -17,11 +18,6 @@ RELIST_SECONDS = 60.0
 _STALE_SECONDS = 2.5 * RELIST_SECONDS
 _MODELS: dict[str, type[NodeGroup | AutoscalerPolicy]] = {nodegroup.PLURAL: NodeGroup, policy.PLURAL: AutoscalerPolicy}
 Key = tuple[str, str]
-
-
-def mistakes(error: ValidationError) -> str:
-    said = ((".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors()[:3])
-    return "; ".join(f"{field}: {message}" for field, message in said)
 
 
 class Applied:
@@ -59,7 +55,7 @@ class Applied:
             try:
                 self._set(key, None if "deletionTimestamp" in meta else _MODELS[plural].model_validate(body))
             except ValidationError as error:
-                self._set(key, mistakes(error))
+                self._set(key, summary(error))
 
     def remove(self, plural: str, name: str) -> None:
         self._changed_while_listing.add((plural, name))

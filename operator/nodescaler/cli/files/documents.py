@@ -1,12 +1,12 @@
 """Files, folders and standard input as objects that know where they came from."""
 
 import gc
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+import webencodings
 
 from nodescaler.cli.files.syntax import BadSyntax, parse
 from nodescaler.cli.output import Failure
@@ -132,8 +132,8 @@ def _read(path: str, largest: int) -> Text:
             data = file.read(largest + 1)
         if len(data) > largest:
             raise too_large
-        # Files that were joined with `cat` keep each one's byte order mark.
-        return Text(name, data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n"))
+        content, _ = webencodings.decode(data, "utf-8", errors="strict")  # as for kubectl, a byte order mark decides
+        return Text(name, content)
     except OSError as error:
         raise Failure(f"{name}: {error.strerror}") from None
     except UnicodeDecodeError as error:

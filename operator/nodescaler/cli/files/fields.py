@@ -1,11 +1,10 @@
 """Checks an object against a model, and names each field that is wrong."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
+from nodescaler.api.mistakes import mistakes
 from nodescaler.cli.files.documents import Document
 from nodescaler.cli.output import Failure
 
@@ -20,8 +19,7 @@ def checked(
     try:
         return model.model_validate(without_nulls(value), extra=extra, by_name=False)
     except ValidationError as error:
-        shown = error.errors(include_url=False)[:MISTAKES_SHOWN]
-        raise Failure(*(f"{document}: {field_path((at, *e['loc']))}: {problem(e)}" for e in shown)) from None
+        raise Failure(*(f"{document}: {each}" for each in mistakes(error, at)[:MISTAKES_SHOWN])) from None
 
 
 def without_nulls(value: Any) -> Any:
@@ -29,23 +27,3 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(part) for key, part in value.items() if part is not None}
     return [without_nulls(part) for part in value] if isinstance(value, list) else value
-
-
-def field_path(steps: Iterable[str | int]) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
-
-
-def problem(error: ErrorDetails) -> str:
-    found = error["input"]
-    match error["type"]:
-        case "extra_forbidden":
-            return "unknown field"
-        case "missing":
-            return "is required"
-        case "value_error":
-            return error["msg"].removeprefix("Value error, ")
-        case "string_type" if not isinstance(found, dict | Sequence):
-            return f"must be text, so put it in quotes (found {str(found).lower()})"
-        case "model_type" | "dict_type":
-            return f"must be a map (found {str(found)[:60]!r})"
-    return f"{error['msg'].replace('Input should', 'must')} (found {str(found)[:60]!r})"

@@ -43,6 +43,7 @@ class BadSyntax(ValueError):
 
 def parse(text: str) -> list[Any]:
     """The documents that are not empty."""
+    text = text.replace("\n\ufeff", "\n")  # YAML lets each document have a byte order mark, and libyaml only the first
     try:
         documents = _within_depth(list(_json_values(text)))
     except RecursionError:

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from nodescaler.api.base import Model, overlay
 from nodescaler.api.discovery import Discovery
+from nodescaler.api.mistakes import summary
 from nodescaler.api.nodegroup import GroupSettings, NodeGroupSpec, TaintSpec
 from nodescaler.cli.files.documents import Json, dig
-from nodescaler.cli.files.fields import field_path, problem
 from nodescaler.cli.files.syntax import BadSyntax, parse
 from nodescaler.cli.importing.installation import Flag, Installation
 from nodescaler.cli.importing.policy import Setting, carried
@@ -187,6 +187,5 @@ def _valid(model: type[Model], value: Json, flag: Flag) -> Json:
     try:
         model.model_validate(value)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise flag.mistake(f"{field_path(first['loc'])}: {problem(first)}".lstrip(": ")) from None
+        raise flag.mistake(summary(error)) from None
     return value

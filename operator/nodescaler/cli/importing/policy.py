@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from nodescaler.api.base import Model, overlay
+from nodescaler.api.mistakes import problem
 from nodescaler.api.policy import PolicySpec
 from nodescaler.cli.files.documents import Json
-from nodescaler.cli.files.fields import problem
 from nodescaler.cli.importing.installation import Flag, Installation
 
 

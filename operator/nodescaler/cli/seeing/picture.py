@@ -7,11 +7,11 @@ from msgspec import structs
 from pydantic import ValidationError
 
 from nodescaler.api import nodegroup, policy
+from nodescaler.api.mistakes import summary
 from nodescaler.api.nodegroup import NodeGroup
 from nodescaler.api.policy import AutoscalerPolicy
 from nodescaler.api.status import AutoscalerStatus, ClusterStatus
 from nodescaler.cli.files.documents import Json
-from nodescaler.cli.files.fields import field_path, problem
 from nodescaler.cli.seeing.groups import survey
 from nodescaler.cluster.pod import Pod, Waiting
 from nodescaler.cluster.settings import Settings
@@ -58,8 +58,8 @@ class Picture:
                 try:
                     self.keep(model.model_validate(item))
                 except ValidationError as error:
-                    name, first = item["metadata"]["name"], error.errors()[0]
-                    self.invalid[plural, name] = f"{field_path(first['loc'])}: {problem(first)}"
+                    name = item["metadata"]["name"]
+                    self.invalid[plural, name] = summary(error)
                     self.note(f"{model.__name__} {name} is left out: {self.invalid[plural, name]}")
         for item in statuses:
             self.status = AutoscalerStatus.model_validate(item).status
