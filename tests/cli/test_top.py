@@ -17,6 +17,13 @@ def test_top_shows_groups_nodes_cost_and_work_in_flight(dump):
     assert {"a: 2 nodes arriving", "a: n3 leaving"} <= set(lines)
 
 
+def test_a_group_that_cannot_be_read_is_not_shown_as_empty(dump):
+    unread = {"type": "Ready", "status": "False", "reason": "Down", "message": "no answer", "lastTransitionTime": 0}
+    cluster = dump(reported(spec={"maxSize": 7}, target=None, state="Down", conditions=[unread]))
+    assert "a Down - - 0 7" in " ".join(printed("top", cluster).split())
+    assert "Size:" not in printed("explain", "group/a", cluster)
+
+
 def test_nodes_in_flight_come_first_and_then_the_emptiest(dump):
     assert [each["name"] for each in data("top", dump(*CLUSTER))["nodes"]] == ["n3", "n2", "n1", "other"]
 

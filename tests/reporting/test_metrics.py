@@ -47,8 +47,24 @@ def test_actions_move_cluster_autoscalers_counters():
     assert total(metrics, "cluster_autoscaler_scaled_up_nodes_total", gpu_resource_name="nvidia.com/gpu") == 3
     assert total(metrics, "cluster_autoscaler_failed_scale_ups_total", reason="timeout") == 1
     assert total(metrics, "cluster_autoscaler_scaled_down_nodes_total", reason="underutilized") == 1
-    assert total(metrics, "cluster_autoscaler_evicted_pods_total") == 4
+    assert total(metrics, "cluster_autoscaler_evicted_pods_total", eviction_result="succeeded") == 4
     assert total(metrics, "cluster_autoscaler_old_unregistered_nodes_removed_count") == 2
+
+
+@pytest.mark.parametrize(
+    ("outcome", "cause", "failed"),
+    [
+        ("Failed", "EvictionRefused", 1),
+        ("Failed", "NotEnoughPdb", 1),
+        ("Undone", "NotEnoughPdb", 0),
+        ("Failed", "ProviderUnreachable", 0),
+    ],
+)
+def test_the_pod_that_a_drain_gives_up_on_is_a_failed_eviction(outcome, cause, failed):
+    metrics = leader(a_pass())
+    metrics.count(action("ScaleDown", outcome=outcome, cause=cause, pods=pods(2)))
+    name = "cluster_autoscaler_evicted_pods_total"
+    assert [total(metrics, name, eviction_result=each) for each in ("succeeded", "failed")] == [2, failed]
 
 
 def test_a_limit_in_the_planners_own_words_counts_as_a_skipped_scale_up():

@@ -40,7 +40,7 @@ def cluster_status(pass_: Pass, verdicts: Sequence[Verdict]) -> ClusterStatus:
     ailing = any(not each.holds for each in verdicts if each.type != "Active")
     return ClusterStatus(
         health="Unhealthy" if pass_.health.brake else "Degraded" if ailing else "Healthy",
-        mode=pass_.held.reason if pass_.held else "Active",
+        mode=pass_.mode,
         nodes=pass_.health.counts,
         unmanaged_nodes=len(situation.snapshot.rows.keys() - situation.managed.keys()),
         pending_pods=_pending_pods(pass_),

@@ -12,21 +12,18 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFamily
+from prometheus_client.core import CounterMetricFamily, Metric
 
 from nodescaler.api.policy import DEFAULT
 from nodescaler.api.status import PendingPods
-from nodescaler.cluster.node import GPUS
 from nodescaler.planning.results import Action
-from nodescaler.reporting.gauges import gauge, inherited_gauges, own_gauges
+from nodescaler.reporting.gauges import gauge, own_gauges
+from nodescaler.reporting.inherited_counters import InheritedCounters
+from nodescaler.reporting.inherited_gauges import inherited_gauges
 from nodescaler.reporting.passes import Pass
 
 _QUICK = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _SLOW = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 90, 120, 180, 300, 600, 900, 1800)
-_GPU = ("gpu_resource_name", "gpu_name", "dra_drivers")
-_NO_GPU = ("", "", "")
-_GPU_LABELS = ("k8s.amazonaws.com/accelerator", "cloud.google.com/gke-accelerator", "cluster-api/accelerator")
-_REMOVAL_REASONS = {"Empty": "empty", "Unready": "unready", "Expired": "expired", "Drifted": "drifted"}
 
 
 class Metrics:
@@ -36,7 +33,7 @@ class Metrics:
         self.mirror_ages: Callable[[], Mapping[str, float]] = dict
         self._pass: Pass | None = None
         self._own = own = CollectorRegistry()
-        self._inherited = _Inherited()
+        self._inherited = InheritedCounters(_QUICK)
         self._actions: Tally[tuple[str, str, str, str]] = Tally()
         ProcessCollector(registry=own)
         self.tasks = Gauge("nodescaler_tasks", "Tasks on the event loop.", registry=own)
@@ -92,7 +89,7 @@ class Metrics:
 
     def count(self, action: Action) -> None:
         self._actions[action.group, action.kind, action.trigger, action.outcome] += 1
-        self._inherited.count(action, self._gpu_of(action.group))
+        self._inherited.count(action, self._pass.situation.groups.get(action.group) if self._pass else None)
 
     def render(self) -> bytes:
         return generate_latest(self)
@@ -114,14 +111,6 @@ class Metrics:
                 yield from inherited_gauges(self._pass)
                 yield from self._inherited.collect()
 
-    def _gpu_of(self, name: str) -> tuple[str, str, str]:
-        group = self._pass.situation.groups.get(name) if self._pass else None
-        if group is None or (template := group.template) is None:
-            return _NO_GPU
-        resource = next((each for each in GPUS if template.allocatable.get(each)), None)
-        model = next((template.labels[key] for key in _GPU_LABELS if key in template.labels), "generic")
-        return (resource, model, "") if resource else _NO_GPU
-
 
 def _replaces_cluster_autoscaler(pass_: Pass) -> bool:
     """Otherwise one may be running beside us, and its dashboards would add our series to its own."""
@@ -130,51 +119,3 @@ def _replaces_cluster_autoscaler(pass_: Pass) -> bool:
         return False
     groups = pass_.situation.groups.values()
     return not groups or any(group.policy.mode != "DryRun" for group in groups)
-
-
-class _Inherited:
-    """Cluster Autoscaler's counters."""
-
-    def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-
-        def counter(name: str, help_: str, labels: tuple[str, ...], *first: str) -> Counter:
-            """One series starts at zero, so that a rate sees the first increase."""
-            made = Counter(f"cluster_autoscaler_{name}", help_, labels, registry=registry)
-            made.labels(*first)
-            return made
-
-        self._added = counter("scaled_up_nodes", "Nodes ordered.", _GPU, *_NO_GPU)
-        self._removed = counter("scaled_down_nodes", "Nodes removed.", ("reason", *_GPU), "empty", *_NO_GPU)
-        self._failed = counter(
-            "failed_scale_ups", "Failures to grow.", ("reason", *_GPU), "cloudProviderError", *_NO_GPU
-        )
-        self._evicted = counter("evicted_pods", "Pods evicted.", ("eviction_result",), "succeeded")
-        self.errors = counter("errors", "Failed calls.", ("type",), "cloudProviderError")
-        name = "cluster_autoscaler_function_duration_seconds"
-        self.durations = Histogram(name, "How long each step takes.", ("function",), registry=registry, buckets=_QUICK)
-        self.skipped = Tally(cpu=0, memory=0)
-        self._unregistered = 0
-
-    def count(self, action: Action, gpu: tuple[str, str, str]) -> None:
-        if action.kind == "ScaleUp" and action.outcome == "Done":
-            self._added.labels(*gpu).inc(abs(action.nodes_change))
-        elif action.kind == "ScaleUp":
-            self._failed.labels("timeout" if action.cause == "Timeout" else "cloudProviderError", *gpu).inc()
-        elif action.kind == "ScaleDown":
-            self._evicted.labels("succeeded").inc(len(action.pods))
-            if action.outcome == "Done":
-                self._removed.labels(_REMOVAL_REASONS.get(action.trigger, "underutilized"), *gpu).inc(len(action.nodes))
-        elif action.outcome == "Done" and not action.nodes:
-            self._unregistered += len(action.machines)
-
-    def collect(self) -> Iterator[Metric]:
-        yield from self._registry.collect()
-        # Untyped, as the client library would add _total to a counter's name.
-        name = "cluster_autoscaler_old_unregistered_nodes_removed_count"
-        yield UnknownMetricFamily(name, "Machines removed that never became nodes.", self._unregistered)
-        name = "cluster_autoscaler_skipped_scale_events_count"
-        skipped = UnknownMetricFamily(name, "Reports in which a limit held pods back.", labels=("direction", "reason"))
-        for resource, number in self.skipped.items():
-            skipped.add_metric(("up", f"{resource.capitalize()}ResourceLimit"), number)
-        yield skipped

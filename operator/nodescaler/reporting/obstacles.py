@@ -29,4 +29,5 @@ def listed(stuck: Stuck) -> list[GroupObstacle]:
 
 def sentence(stuck: Stuck) -> str:
     causes = [f"{some(names)}: {cut(obstacle.message, 200)}" for obstacle, names in _groups_by_obstacle(stuck)]
+    causes = [cause for cause in causes if not stuck.why.message.endswith(f"; {cause}")]
     return f"{stuck.why.message} ({'; '.join(causes)})" if causes else stuck.why.message

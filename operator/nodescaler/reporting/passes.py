@@ -34,6 +34,10 @@ class Pass:
         """Why no group at all is acted on."""
         return self.settings.why_held(None)
 
+    @property
+    def mode(self) -> str:
+        return self.held.reason if self.held else "Active"
+
     @cached_property
     def pending(self) -> dict[str, int]:
         """How many pending pods are in each state."""
@@ -54,6 +58,11 @@ class Pass:
         )
 
     @cached_property
+    def staying(self) -> Counter[str]:
+        """How many nodes stay, by the reason."""
+        return Counter(stay.why.reason for stay in self.scale_down.stays.values())
+
+    @cached_property
     def cluster_counts(self) -> NodeCounts:
         """With the nodes that are in no group, as Cluster Autoscaler counts."""
         counts, managed = self.health.counts, self.situation.managed
@@ -64,6 +73,11 @@ class Pass:
         return not group.problem and group.name not in self.health.failing_groups
 
 
+def billed_machines(group: Group) -> int:
+    """Those on order too."""
+    return len(group.members) - len(group.by_state[State.FAILED])
+
+
 def bill(group: Group) -> float:
-    """Per hour, for its machines and those on order."""
-    return group.price * (len(group.members) - len(group.by_state[State.FAILED]))
+    """Per hour."""
+    return group.price * billed_machines(group)

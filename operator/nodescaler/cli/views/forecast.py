@@ -15,7 +15,7 @@ from nodescaler.cluster.group import Group
 from nodescaler.planning.plan import Plan
 from nodescaler.planning.results import Increase, Move, Stuck
 from nodescaler.planning.situation import Situation
-from nodescaler.reporting.passes import bill
+from nodescaler.reporting.passes import bill, billed_machines
 from nodescaler.reporting.words import counted, money, some
 
 HOURS_A_MONTH = 730
@@ -30,10 +30,10 @@ def report(before: Situation, situation: Situation, plan: Plan, changes: list[Ch
         bought.update(move.buys)
     retired = Counter(situation.managed[name][0].name for move in moves for name in move.nodes)
     retired.update({name: group.counts.draining for name, group in groups.items()})
-    after = {name: _machines(group) + bought[name] - retired[name] for name, group in groups.items()}
+    after = {name: billed_machines(group) + bought[name] - retired[name] for name, group in groups.items()}
     seats = Counter(seat.state for seat in up.seats.values())
     return {
-        "before": _bill(sum(map(_machines, before.groups.values())), sum(map(bill, before.groups.values()))),
+        "before": _bill(sum(map(billed_machines, before.groups.values())), sum(map(bill, before.groups.values()))),
         "after": _bill(sum(after.values()), sum(groups[name].price * size for name, size in after.items())),
         "estimatedPrices": [
             name for name, g in groups.items() if g.price_source == "Estimated" and (after[name] or retired[name])
@@ -58,11 +58,6 @@ def report(before: Situation, situation: Situation, plan: Plan, changes: list[Ch
         "ignored": _stuck(up.ignored, situation),
         "held": {name: why.message for name in sorted(bought + retired) if (why := groups[name].held)},
     }
-
-
-def _machines(group: Group) -> int:
-    """Those on the bill."""
-    return len(group.members) - group.counts.failed
 
 
 def _bill(nodes: int, per_hour: float) -> Json:

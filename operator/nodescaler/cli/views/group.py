@@ -8,6 +8,7 @@ from nodescaler.api.quantity import spell
 from nodescaler.cli.files.documents import Json
 from nodescaler.cli.output import line
 from nodescaler.cli.views.fixes import FOR_PODS
+from nodescaler.cli.views.usage import sizes
 from nodescaler.cli.views.wording import price
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.eligibility import why_closed
@@ -24,18 +25,16 @@ def report(name: str, situation: Situation) -> Json:
     else:
         room = counted(allowance.room_for(group), "node")
         verdict = {"state": "CanGrow", "message": f"it can grow by {room}, and does when it is the cheapest for a pod"}
-    sizes = group.template.allocatable.items() if group.template else ()
+    room_on_next = group.template.allocatable.items() if group.template else ()
     unmet = (each for each in group.resource.status.conditions if each.status != "True")
     return {
         "kind": "NodeGroup",
         "name": name,
         **verdict,
-        "minSize": group.min_size,
-        "target": group.target,
-        "maxSize": group.max_size,
+        **sizes(group),
         "pricePerHour": money(group.price),
         "priceSource": group.price_source,
-        "nextNode": {resource: spell(resource, size) for resource, size in sizes if size},
+        "nextNode": {resource: spell(resource, size) for resource, size in room_on_next if size},
         "unmetConditions": [{"type": each.type, "message": each.message} for each in unmet],
     }
 
@@ -46,8 +45,12 @@ def lines(found: Json, now: float) -> Iterator[Text]:
     yield line("  ", found["message"])
     if found.get("fix"):
         yield line("  ", ("Fix: ", "green"), found["fix"])
-    yield line(f"  Size: {found['target']}, from {found['minSize']} to {found['maxSize']}")
-    sizes = ", ".join(f"{name} {size}" for name, size in found["nextNode"].items()) or "not known"
-    yield line(f"  Next node: {sizes}; {price(found['pricePerHour'])} per hour ({found['priceSource'].lower()})")
+    if found["target"] is not None:
+        yield line(f"  Size: {found['target']}, from {found['minSize']} to {found['maxSize']}")
+    if offers := ", ".join(f"{name} {size}" for name, size in found["nextNode"].items()):
+        yield line(f"  Next node: {offers}; {price(found['pricePerHour'])} per hour ({found['priceSource'].lower()})")
+    else:
+        yield line("  Next node: not known")
     for condition in found["unmetConditions"]:
-        yield line("  ", (f"Not {condition['type']}: ", "yellow"), condition["message"])
+        if condition["message"] != found["message"]:
+            yield line("  ", (f"Not {condition['type']}: ", "yellow"), condition["message"])

@@ -7,7 +7,7 @@ from rich.text import Text
 from nodescaler.api.status import ClusterStatus
 from nodescaler.cli.files.documents import Json
 from nodescaler.cli.output import Part, line, table
-from nodescaler.cli.views.usage import bar, usage
+from nodescaler.cli.views.usage import bar, sizes, usage
 from nodescaler.cli.views.wording import heading, price
 from nodescaler.cluster.group import ARRIVING, Group, State
 from nodescaler.cluster.node import Node
@@ -53,9 +53,7 @@ def _group(group: Group, situation: Situation) -> Json:
     return {
         "name": group.name,
         "state": group.resource.status.state,
-        "minSize": group.min_size,
-        "target": group.target,
-        "maxSize": group.max_size,
+        **sizes(group),
         "ready": group.counts.ready,
         "arriving": len(group.having(*ARRIVING)),
         "leaving": [member.node.name for member in group.having(*_LEAVING) if member.node],
@@ -93,7 +91,7 @@ def lines(found: Json, most_nodes: int | None) -> Iterator[Text]:
             [
                 g["name"],
                 g["state"] or "-",
-                *(str(g[key]) for key in ("minSize", "target", "ready", "maxSize")),
+                *("-" if g[key] is None else str(g[key]) for key in ("minSize", "target", "ready", "maxSize")),
                 *bars(g),
                 _cost(g),
             ]
@@ -119,8 +117,10 @@ def _cost(entry: Json) -> str:
 
 def _summary(found: Json) -> Iterator[Text]:
     pending = found["pendingPods"]
-    sizes = f"{counted(len(found['nodes']), 'node')}, {counted(found['pods'], 'pod')}, "
-    yield line(sizes, (f"{pending} pending", "yellow" if pending else ""), f", {price(found['pricePerHour'])} per hour")
+    counts = f"{counted(len(found['nodes']), 'node')}, {counted(found['pods'], 'pod')}, "
+    yield line(
+        counts, (f"{pending} pending", "yellow" if pending else ""), f", {price(found['pricePerHour'])} per hour"
+    )
     if not (operator := found["operator"]):
         yield line("Operator: ", ("not running", "yellow"))
         return

@@ -1,4 +1,4 @@
-"""How full nodes are."""
+"""How large groups are, and how full nodes are."""
 
 import sys
 from collections.abc import Iterable
@@ -7,11 +7,19 @@ from rich.text import Text
 
 from nodescaler.cli.files.documents import Json
 from nodescaler.cli.output import line
+from nodescaler.cluster.group import Group
 from nodescaler.cluster.node import GPUS
 from nodescaler.cluster.snapshot import Snapshot
 
 _WIDTH = 10
 _RESOURCES = {"cpu": ("cpu",), "memory": ("memory",), "gpu": GPUS}
+
+
+def sizes(group: Group) -> Json:
+    """Of a group that cannot be read, only what its spec says is known."""
+    if group.problem:
+        return {"minSize": group.resource.spec.min_size, "target": None, "maxSize": group.resource.spec.max_size}
+    return {"minSize": group.min_size, "target": group.target, "maxSize": group.max_size}
 
 
 def usage(snapshot: Snapshot, nodes: Iterable[str]) -> Json:
