@@ -25,7 +25,6 @@ def install(*specs: str) -> Path:
         with open(cache / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not installed.exists():
-                print(f"Installing {', '.join(specs)} into {cache} (once)...", file=sys.stderr, flush=True)
                 # A thread of its own, because the caller may be inside an event loop.
                 with ThreadPoolExecutor(1) as thread:
                     thread.submit(asyncio.run, _download(specs, prefix, cache)).result()
@@ -38,6 +37,7 @@ async def _download(specs: tuple[str, ...], prefix: Path, cache: Path) -> None:
         import rattler
     except ImportError as error:
         raise SandboxError("the sandbox needs an extra: pip install 'nodescaler[sandbox]'") from error
+    print(f"Installing {', '.join(specs)} into {cache} (once)...", file=sys.stderr, flush=True)
     try:
         gateway = rattler.Gateway(cache_dir=cache / "repodata")
         records = await rattler.solve(["conda-forge"], specs, gateway, virtual_packages=rattler.VirtualPackage.detect())
