@@ -13,7 +13,7 @@ import pytest
 
 from nodescaler.sandbox.processes import free_ports
 from tests.cli.dumps import group, node, pod, workload
-from tests.support.command import data, printed, refusal
+from tests.support.command import data, hear_ctrl_c, printed, refusal
 from tests.support.objects import HOST, policy, spread
 from tests.support.operator_process import NODESCALER
 from tests.support.pages import ROOT
@@ -93,7 +93,9 @@ def test_watch_follows_the_cluster_until_it_is_interrupted(live, open_output):
     ours, theirs = open_output()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "40"}
     with (
-        subprocess.Popen([NODESCALER, "top", "--watch"], stdout=theirs, env=environment) as watch,
+        subprocess.Popen(
+            [NODESCALER, "top", "--watch"], stdout=theirs, env=environment, preexec_fn=hear_ctrl_c
+        ) as watch,
         open(ours) as screen,
     ):
         os.close(theirs)

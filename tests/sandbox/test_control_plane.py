@@ -12,6 +12,7 @@ import pytest
 from nodescaler.kube.client import ApiError, Client
 from nodescaler.sandbox.control_plane import ControlPlane
 from nodescaler.sandbox.errors import SandboxError
+from tests.support.command import hear_ctrl_c
 from tests.support.operator_process import NODESCALER
 from tests.support.waiting import eventually
 
@@ -28,12 +29,11 @@ def alive(processes):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 async def test_the_sandbox_serves_loopback_and_leaves_nothing_behind(ending, kubernetes_version):
-    # A background job inherits an ignored SIGINT, which a terminal's Ctrl-C does not meet.
     with subprocess.Popen(
         [NODESCALER, "sandbox", f"--kubernetes={kubernetes_version}"],
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=hear_ctrl_c,
     ) as sandbox:
         try:
             kubeconfig = Path(

@@ -1,5 +1,7 @@
 """Runs a command in this process, as a user would from a shell."""
 
+import signal
+
 import yaml
 from click.testing import CliRunner
 
@@ -25,6 +27,11 @@ def refusal(*words, **options):
     result = run(*words, **options)
     assert (result.exit_code, result.stdout) == (1, ""), result.output
     return result.stderr
+
+
+def hear_ctrl_c():
+    """A `preexec_fn`. Tests that run as a background job would pass on an ignored SIGINT, which no terminal does."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def save(path, *objects):
