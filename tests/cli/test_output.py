@@ -2,7 +2,7 @@ import io
 import sys
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from nodescaler.cli.files.syntax import parse
@@ -39,7 +39,9 @@ def test_columns_line_up_around_wide_characters():
     assert [row.plain for row in table(["A", "B"], [["日本", "x"]])] == ["A      B", "日本   x"]
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@settings(
+    derandomize=True, max_examples=200, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.text() | st.text("01eExXoyn._-:~"))
 @example("1e3")
 @example("y")
