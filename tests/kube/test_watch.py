@@ -72,7 +72,8 @@ async def follow():
 
 
 async def test_the_sink_gets_every_page_and_then_every_change(client, follow, monkeypatch):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    monkeypatch.setattr(watch, "PAGE_SIZE", 1)
+    monkeypatch.setattr(watch, "PAGES_TO_GROW", 1)
     for name in "abcde":
         await client.create(CONFIG_MAPS, item(name))
     follower, values = follow(client)

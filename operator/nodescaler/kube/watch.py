@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
+from itertools import count
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
@@ -17,7 +18,8 @@ log = structlog.get_logger()
 T = TypeVar("T", bound=msgspec.Struct)
 
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-PAGE_SIZE = 1000
+# Pages in flight set our peak memory, and each costs the server a walk over the rest: so they grow with the list.
+PAGE_SIZE, PAGES_TO_GROW = 500, 60
 PAGE_SECONDS = 60.0
 # A quiet kind may get no bookmarks, so the heartbeat is the server ending each watch on time.
 # It comes sooner than the 60 s after which load balancers cut an idle connection.
@@ -82,12 +84,13 @@ class Follower(Generic[T]):
 
     async def _list(self) -> bool:
         """Whether the cluster serves the kind."""
-        body = await self._page(None)
+        sizes = (PAGE_SIZE * (1 + number // PAGES_TO_GROW) for number in count())
+        body = await self._page(None, next(sizes))
         self._delivery.begin_list()
         served = body is not None
         while body is not None:
             token = page_metadata(body).token
-            following = asyncio.create_task(self._page(token)) if token else None
+            following = asyncio.create_task(self._page(token, next(sizes))) if token else None
             try:
                 await asyncio.sleep(0)  # sends that request, so that the server works while we decode
                 self._delivery.page(body)
@@ -100,9 +103,9 @@ class Follower(Generic[T]):
         self._delivery.end_list()
         return served
 
-    async def _page(self, token: str | None) -> bytes | None:
+    async def _page(self, token: str | None, size: int) -> bytes | None:
         """Only this page is asked for again: under a storm of errors, a long list would never get through whole."""
-        params = self._params | {"limit": PAGE_SIZE} | ({"continue": token} if token else {})
+        params = self._params | {"limit": size} | ({"continue": token} if token else {})
         while True:
             try:
                 return await self._client.request(
