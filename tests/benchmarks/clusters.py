@@ -84,13 +84,13 @@ class Generated:
     def _app(self, name, number, millicores, nodes, chance):
         """With its controller. A node of None stands for a pending replica."""
         kind = self._controller_kind(number)
-        controller = objects.workload(kind, name, len(nodes))
+        kibibytes = int(millicores * chance.uniform(0.5, 2.8) * 1024)
+        controller = objects.workload(kind, name, len(nodes), f"{millicores}m", f"{kibibytes}Ki")
         controller["metadata"]["uid"] = f"uid-{name}"
         controller["apiVersion"] = "batch/v1" if kind == "Job" else "apps/v1"
         yield controller
         if number % 10 == 0:
             yield _budget(name)
-        kibibytes = int(millicores * chance.uniform(0.5, 2.8) * 1024)
         for index, node in enumerate(nodes):
             own = f"{name}-{index}"
             spec = self._constraints(name, number)
