@@ -10,12 +10,13 @@ from nodescaler.cluster.node import Node, Taint, gpus
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.rehearsal import Steps
-from nodescaler.planning.scale_down.scoring import Floats
+from nodescaler.planning.scale_down.scoring import SCORED, Floats
 from nodescaler.planning.scale_down.search import QUEUED, Finding, Search
 
 Pool = tuple[Taint, ...]
-_SHARE_PER_POD = 0.01
+_SHARE_PER_POD = 0.02
 """In ranking nodes, one more pod to evict weighs as much as this share of the node being in use."""
+_LOPSIDED = 0.7
 _FRUITLESS_WORK = 200_000
 _ALWAYS_REHEARSED = 100
 """With no more nodes than this, even a hopeless one is rehearsed, to name the pod that has no place."""
@@ -49,9 +50,17 @@ def ranked(search: Search, candidates: Iterable[Candidate]) -> list[Candidate]:
 
     def rank(each: Candidate) -> tuple[bool, bool, int, float, float, str]:
         in_use = search.worth(each) / (each.group.price or 1) + _SHARE_PER_POD * search.disturbance(each)
+        in_use -= _LOPSIDED * _imbalance(search, each)
         return not each.is_empty, each.waits_for is not None, each.group.priority, in_use, -each.group.price, each.name
 
     return sorted(candidates, key=rank)
+
+
+def _imbalance(search: Search, candidate: Candidate) -> float:
+    """A node that is full of one resource and empty of another will never be used well."""
+    has, free = candidate.node.allocatable, search.snapshot.free
+    shares = [free[name].item(candidate.row) / has[name] for name in SCORED if has.get(name)]
+    return max(shares, default=0.0) - min(shares, default=0.0)
 
 
 def pool_of(node: Node) -> Pool:

@@ -15,7 +15,7 @@ from nodescaler.planning.scale_down.market import Basket
 from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.search import Finding, Search
 
-_DISTURBANCE_THAT_DOUBLES = 10.0
+_DISTURBANCE_THAT_DOUBLES = 12.0
 """Per retired node: with this much, a move must save twice the policy's margin."""
 _LOST_WISH = 20.0
 
