@@ -2,6 +2,7 @@ import re
 import shutil
 import tarfile
 import tomllib
+from itertools import product
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from nodescaler.api.policy import PolicySpec
 from nodescaler.cli.main import main
 from tests.support.chart import CHART, NAMESPACE, ROOT
+from tests.support.cluster_api import documented_rules
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EVERYTHING = {
@@ -79,6 +81,14 @@ def test_a_dry_run_may_write_only_our_own_objects_and_its_lease_whatever_else_is
     pod = pod_of(rendered["Deployment", "nodescaler"])
     assert "--dry-run" in pod["containers"][0]["args"]
     assert "priorityClassName" not in pod
+
+
+def test_cluster_api_is_granted_exactly_what_its_page_asks_for(helm):
+    def grants(rules):
+        return {each for rule in rules for each in product(rule["apiGroups"], rule["resources"], rule["verbs"])}
+
+    role = helm.render(clusterAPI={"enabled": True})["ClusterRole", "nodescaler-cluster-api"]
+    assert grants(role["rules"]) == grants(documented_rules())
 
 
 def test_only_the_operators_pods_pass_for_replicas_and_no_pod_can_write_its_root(helm):

@@ -19,7 +19,7 @@ class GrpcHarness:
         self._opener = opener
 
     def open(self, name="a"):
-        return self._opener.open(grpc={"address": self._cloud.address, "id": name, "insecure": True, "timeout": "2s"})
+        return self._opener.open(grpc={"address": self._cloud.address, "id": name, "insecure": True})
 
     async def settle(self):
         self._cloud.settle()
@@ -36,12 +36,12 @@ class GrpcHarness:
     @contextmanager
     def fault(self, kind):
         cloud, reads = self._cloud, ("NodeGroupTargetSize", "NodeGroupNodes")
-        throttled = {"throttled": reads + WRITES, "reads throttled": reads}.get(kind, ())
-        cloud.refuse = dict.fromkeys(throttled, (Code.UNKNOWN, "Throttling: Rate exceeded"))
-        cloud.silent = reads + WRITES if kind == "silent" else ()
+        refused = {"throttled": reads + WRITES, "reads throttled": reads, "silent": reads + WRITES}.get(kind, ())
+        answer = (Code.DEADLINE_EXCEEDED, "") if kind == "silent" else (Code.UNKNOWN, "Throttling: Rate exceeded")
+        cloud.refuse = dict.fromkeys(refused, answer)
         cloud.lose = WRITES if kind == "lost" else ()
         yield
-        cloud.refuse, cloud.silent, cloud.lose = {}, (), ()
+        cloud.refuse, cloud.lose = {}, ()
 
 
 class ClusterApiHarness:

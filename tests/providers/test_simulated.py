@@ -3,8 +3,8 @@ import pytest
 from nodescaler.api.nodegroup import NodeGroup
 from nodescaler.cluster.inventory import Machine
 from nodescaler.kube.client import ApiError
-from nodescaler.providers import simulated
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
+from nodescaler.providers.simulated import provider as simulated
 from nodescaler.providers.simulated.nodes import HEARTBEATS, NODES
 from nodescaler.providers.simulated.provider import SimulatedProvider
 from tests.support.waiting import eventually

@@ -1,7 +1,11 @@
 """Cluster API's part: minimal CRDs, and a controller that does one round of work at each `settle`."""
 
 import itertools
+import re
 import secrets
+from pathlib import Path
+
+import yaml
 
 from tests.support.waiting import eventually
 
@@ -16,6 +20,11 @@ KINDS = (*SCALABLE, "Machine", "Cluster", "MachineHealthCheck")
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 # No rule of thumb gives this plural.
 TEMPLATES = f"/apis/{INFRASTRUCTURE}/v1alpha7/namespaces/default/boxblueprintry"
+
+
+def documented_rules():
+    page = (Path(__file__).parents[2] / "docs/providers/cluster-api.md").read_text()
+    return yaml.safe_load(re.search(r"^rules:\n(.*?)```", page, re.DOTALL | re.MULTILINE)[1])
 
 
 def definition(group, kind, plural, versions):

@@ -25,7 +25,7 @@ class Providers:
         self._backends: dict[Hashable, Backend] = {}
         self._users: Counter[Hashable] = Counter()
         # An edit of a NodeGroup opens it anew, and must not cost its provider the memory of recent writes.
-        self._open: WeakValueDictionary[Hashable, Provider] = WeakValueDictionary()
+        self._open: WeakValueDictionary[tuple[Backend, str], Provider] = WeakValueDictionary()
 
     def open(self, group: NodeGroup) -> Provider:
         provider = group.spec.provider
@@ -34,7 +34,8 @@ class Providers:
             return self._simulated(group)
         key = self._acquire(spec)
         backend = self._backends[key]
-        return _Opened(self._open.setdefault((backend, spec), backend.open(spec)), partial(self._release, key))
+        shared = self._open.setdefault((backend, spec.model_dump_json()), backend.open(spec))
+        return _Opened(shared, partial(self._release, key))
 
     async def discover(self, entry: Discovery) -> list[Found]:
         key = self._acquire(entry.source)

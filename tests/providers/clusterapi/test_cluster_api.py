@@ -9,7 +9,7 @@ from nodescaler.cluster.node import Taint
 from nodescaler.kube.client import ApiError
 from nodescaler.providers.protocol import AnswerLost, ProviderError, TargetMoved, Victim
 from nodescaler.providers.registry import Providers
-from tests.support.cluster_api import CAPACITY, DELETE_MACHINE, GROUP, MAX_SIZE, SCALABLE, ClusterApi
+from tests.support.cluster_api import CAPACITY, DELETE_MACHINE, GROUP, MAX_SIZE, SCALABLE, ClusterApi, documented_rules
 from tests.support.providers import put_secret
 from tests.support.waiting import eventually
 
@@ -288,20 +288,6 @@ async def test_repair_is_left_to_a_health_check_that_selects_the_group(capi, ope
     assert [(await open_group(name=name).read()).repairs_itself for name in "ab"] == [True, False]
 
 
-LEAST_RULES = [
-    {
-        "apiGroups": [GROUP],
-        "resources": ["machinedeployments", "machinesets", "machinepools"],
-        "verbs": ["get", "list"],
-    },
-    {"apiGroups": [GROUP], "resources": [f"{kind.lower()}s/scale" for kind in SCALABLE], "verbs": ["patch"]},
-    {"apiGroups": [GROUP], "resources": ["machines"], "verbs": ["list", "patch"]},
-    {"apiGroups": [GROUP], "resources": ["clusters"], "verbs": ["get"]},
-    {"apiGroups": [GROUP], "resources": ["machinehealthchecks"], "verbs": ["list"]},
-    {"apiGroups": [f"infrastructure.{GROUP}"], "resources": ["*"], "verbs": ["get"]},
-]
-
-
 async def test_a_kubeconfig_from_a_secret_rotates_and_needs_only_the_documented_rules(
     capi, client, cluster, faulty, open_group, three, tmp_path
 ):
@@ -313,7 +299,7 @@ async def test_a_kubeconfig_from_a_secret_rotates_and_needs_only_the_documented_
     await store("expired")
     with pytest.raises(ProviderError, match="401"):
         await provider.read()
-    await store(cluster.account_token("scaler", LEAST_RULES))
+    await store(cluster.account_token("scaler", documented_rules()))
 
     async def allowed():
         with suppress(ProviderError):

@@ -176,6 +176,12 @@ async def test_growing_does_not_wait_for_a_refresh_that_hangs(cloud, provider, m
     assert (cloud.groups["a"].target, reading.cancel()) == (1, True)
 
 
+async def test_a_read_that_gets_no_answer_ends_at_its_deadline(cloud, plain_opener):
+    cloud.silent = {"NodeGroupNodes"}
+    with pytest.raises(ProviderError, match="DEADLINE_EXCEEDED"):
+        await plain_opener.open(grpc=server(cloud) | {"id": "a", "timeout": "200ms"}).read()
+
+
 async def test_an_increase_that_passes_its_deadline_is_a_lost_answer(cloud, plain_opener):
     cloud.silent = {"NodeGroupIncreaseSize"}
     with pytest.raises(AnswerLost, match="DEADLINE_EXCEEDED"):
