@@ -85,6 +85,14 @@ class Applied:
             self.error, self._listed_at = None, self._clock()
             self.on_change()
 
+    async def confirm_policy(self, name: str) -> None:
+        """Reads it and `default` again, since a watch that lags or breaks can hide a pause, or a deletion."""
+        for each in sorted({name, policy.DEFAULT}):
+            if found := await self._client.find(path(policy.PLURAL, each)):
+                self.put(policy.PLURAL, found)
+            else:
+                self.remove(policy.PLURAL, each)
+
     async def _list(self, plural: str) -> list[Json]:
         try:
             return await self._client.list(path(plural))

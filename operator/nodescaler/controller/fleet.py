@@ -235,6 +235,7 @@ class Fleet:
             if any(member.node is None and member.state != State.FAILED for member in members):
                 await self._expect_no_unseen_node()
             await link.confirm()
+            await self._wiring.applied.confirm_policy(link.resource.spec.policy)
             group = self._shrinkable(link)
             if victims := _victims(group, members):
                 await _delete(link, victims)

@@ -109,7 +109,7 @@ class Process:
         status_object = StatusObject(self._client)
         tasks = await start_kopf(self._client, autoscaler, status_object)
         self._catch_signals()  # Kopf has just taken them for itself
-        await _until_one_ends(status_object.keep(autoscaler.report_again), *tasks)
+        await _until_one_ends(status_object.keep(autoscaler.report_again, autoscaler.applied.relist), *tasks)
         raise RuntimeError("Kopf stopped")
 
     async def _hand_over(self) -> None:

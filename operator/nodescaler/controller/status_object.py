@@ -1,7 +1,7 @@
 """The one AutoscalerStatus, on which Kopf's timers hang."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
@@ -12,7 +12,7 @@ from nodescaler.kube.client import ApiError, Client
 
 log = structlog.get_logger()
 FINALIZER = f"{GROUP}/timers"
-_RETRY_SECONDS, _CHECK_SECONDS = 2.0, 60.0
+_RETRY_SECONDS, _CHECK_SECONDS = 2.0, 10.0
 
 
 class StatusObject:
@@ -23,27 +23,39 @@ class StatusObject:
     def lost(self) -> None:
         self._lost.set()
 
-    async def keep(self, on_create: Callable[[], None]) -> None:
-        """Creates it, and again if it is deleted, which a watch can miss."""
+    async def keep(self, on_create: Callable[[], None], relist: Callable[[], Awaitable[None]]) -> None:
+        """Creates it, and again if it is deleted.
+
+        While its CRD is being deleted, Kopf drops the watches of all our kinds. It then neither takes its finalizer
+        off nor sees other deletions, so this does the one and has `relist` do the other.
+        """
         complaint = None
         while True:
             self._lost.clear()
             try:
-                if not await self._client.find(path(status.PLURAL, status.NAME)):
-                    body = {"apiVersion": API_VERSION, "kind": "AutoscalerStatus", "metadata": {"name": status.NAME}}
-                    await self._client.create(path(status.PLURAL), body)
-                    on_create()
+                is_in_place = await self._put_in_place(on_create)
+                complaint = None
             except ApiError as error:
                 if str(error) != complaint:
                     advice = "install the CRDs: nodescaler crds --apply" if error.status in (404, 405) else str(error)
                     log.warning("cannot create the AutoscalerStatus", error=advice)
-                complaint = str(error)
-                await asyncio.sleep(_RETRY_SECONDS)
-            else:
-                complaint = None
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_CHECK_SECONDS):
-                        await self._lost.wait()
+                is_in_place, complaint = False, str(error)
+            if not is_in_place:
+                await relist()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_SECONDS if is_in_place else _RETRY_SECONDS):
+                    await self._lost.wait()
+
+    async def _put_in_place(self, on_create: Callable[[], None]) -> bool:
+        found = await self._client.find(path(status.PLURAL, status.NAME))
+        if found is None:
+            body = {"apiVersion": API_VERSION, "kind": "AutoscalerStatus", "metadata": {"name": status.NAME}}
+            await self._client.create(path(status.PLURAL), body)
+            on_create()
+        elif "deletionTimestamp" in found["metadata"]:
+            await release_status_object(self._client)
+            return False
+        return True
 
 
 async def release_status_object(client: Client) -> bool:
