@@ -188,6 +188,34 @@ def test_stopping_undoes_our_marks_first(world, stop, moment):
     assert not world.counts["evictions"]
 
 
+def test_an_outage_undoes_a_drain_that_has_begun(world):
+    one_node_to_drain(world, replicas=2, grace=60)
+    world.budget("web", 1)
+    others = world.group("b", cpu=1, nodes=4, minSize=4)
+    world.start()
+    world.run_to("evictions")
+    for vm in others.alive:
+        others.set_ready(vm, False)
+    until_released(world, within=10)
+    world.run(120)
+    assert (world.counts["evictions"], world.counts["deletions"]) == (1, 0)
+
+
+def test_a_refused_eviction_is_tried_again_and_is_no_failure(world):
+    one_node_to_drain(world)
+    client = world.start().client
+    request, until = client.request, world.time + 120
+
+    async def throttled(method, path, **more):
+        if path.endswith("/eviction") and world.time < until:
+            raise ApiError(429, "TooManyRequests")
+        return await request(method, path, **more)
+
+    client.request = throttled
+    assert 120 < until_removed(world) < 135
+    assert not world.counts["undone drains"]
+
+
 def test_dry_run_plans_and_writes_nothing(world):
     one_node_to_drain(world)
     world.start(dry_run=True)

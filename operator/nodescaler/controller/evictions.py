@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from nodescaler.planning.results import Health, Stay
 from nodescaler.planning.scale_down.batches import Batch, could_return, next_batch
 from nodescaler.planning.scale_down.candidates import Judge, why_stopped
 from nodescaler.planning.scale_down.rules import Facts, judge
+from nodescaler.planning.scale_down.steps import Run, Steps
 from nodescaler.planning.situation import Situation
 
 log = structlog.get_logger()
@@ -106,16 +107,12 @@ async def evict(context: Context, exodus: Exodus, pod: Pod) -> bool:
     return True
 
 
-async def in_slices(steps: Generator[None, None, T]) -> T:
+async def in_slices(steps: Steps[T]) -> T:
     """Everything else that is ready runs between two slices."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+    for _ in (run := Run(steps)):
         for _ in range(4):  # an answer on a socket takes several turns of the loop to reach its task
             await asyncio.sleep(0)
+    return run.result
 
 
 class Evictions:

@@ -1,5 +1,5 @@
 from nodescaler.planning.scale_down.batches import Batch, next_batch
-from nodescaler.planning.scale_down.rehearsal import finished
+from nodescaler.planning.scale_down.steps import finished
 from tests.support.objects import node, size
 from tests.support.removals import Shrinking, app, budget, pool
 

@@ -13,8 +13,9 @@ from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.pod_budgets import PodBudgets
-from nodescaler.planning.scale_down.rehearsal import ATTEMPTS, Played, Rehearsal, Steps, hardness, sliced
+from nodescaler.planning.scale_down.rehearsal import ATTEMPTS, Played, Rehearsal, hardness
 from nodescaler.planning.scale_down.rules import is_operator
+from nodescaler.planning.scale_down.steps import Steps, sliced
 from nodescaler.planning.situation import Situation
 
 _MOST_EVICTIONS = 200

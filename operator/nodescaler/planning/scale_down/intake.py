@@ -7,8 +7,8 @@ from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down import candidates, removal, unready
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.marks import FOR_COST, Mark
-from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.scale_down.underway import Underway
 
 _PATIENCE = 600.0

@@ -8,8 +8,8 @@ import numpy as np
 from nodescaler.cluster.indexes import Mask
 from nodescaler.planning.scale_down import removal
 from nodescaler.planning.scale_down.candidates import Candidate
-from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.scale_down.swaps import (
     Proposal,
     ceiling_for,

@@ -1,9 +1,9 @@
 """Evictions played through on a copy of the cluster, with each successor landing where the scheduler would put it."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,16 +17,13 @@ from nodescaler.planning.demand import under_notice
 from nodescaler.planning.new_nodes import add_node
 from nodescaler.planning.scale_down import scoring
 from nodescaler.planning.scale_down.headroom import Headroom
+from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.seating import identity
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import fit
 
-T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
-"""Work that may be interrupted at each yield."""
 ATTEMPTS = 10
 """At finding an order, once a move has begun. A move is chosen with fewer, which leaves it a margin."""
-_SLICE = 2000
 _MOST_SCORED = 100
 """From here on the scheduler scores only a sample of the nodes, so no choice can be foretold."""
 
@@ -235,29 +232,6 @@ class Rehearsal:
             if name in free:
                 fullest = max(fullest, 1 - free[name].item(row) / (has.get(name, 0) + 1))
         self._fullness[row] = fullest
-
-
-def sliced(steps: Steps[T], snapshot: Snapshot) -> Steps[T]:
-    """The same steps, with a yield only after each slice of work."""
-    pause_at = snapshot.work + _SLICE
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        if snapshot.work >= pause_at:
-            yield
-            pause_at = snapshot.work + _SLICE
-
-
-def finished(steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: T = end.value
-            return result
 
 
 def hardness(pod: Pod, node_size: Amounts) -> float:

@@ -9,9 +9,9 @@ from nodescaler.cluster.group import Why
 from nodescaler.cluster.node import Node, Taint, gpus
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
-from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.scoring import SCORED, Floats
 from nodescaler.planning.scale_down.search import QUEUED, Finding, Search
+from nodescaler.planning.scale_down.steps import Steps
 
 Pool = tuple[Taint, ...]
 _SHARE_PER_POD = 0.02

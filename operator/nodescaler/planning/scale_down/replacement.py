@@ -11,9 +11,9 @@ from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.pod import Pod
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.memory import Swap
-from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.scale_down.swaps import (
     Proposal,
     ceiling_for,

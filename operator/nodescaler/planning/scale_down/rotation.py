@@ -9,8 +9,8 @@ from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import GPUS, Node
 from nodescaler.planning.eligibility import why_closed
 from nodescaler.planning.scale_down.candidates import Candidate
-from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.search import QUEUED, Finding, Search
+from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.scale_down.swaps import offers_for
 
 _SAME_SIZE = 0.12

@@ -11,9 +11,10 @@ from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.intake import take_in
 from nodescaler.planning.scale_down.memory import LONGEST_GAP, Memory, Swap, Timer
 from nodescaler.planning.scale_down.regrouping import regroup
-from nodescaler.planning.scale_down.rehearsal import Rehearsal, Steps, finished, sliced
+from nodescaler.planning.scale_down.rehearsal import Rehearsal
 from nodescaler.planning.scale_down.rotation import rotate
 from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.steps import Steps, finished, sliced
 from nodescaler.planning.scale_down.timing import Timetable
 from nodescaler.planning.scale_down.underway import Underway, reseat
 from nodescaler.planning.scale_down.unready import consider_unready

@@ -15,8 +15,9 @@ from nodescaler.planning.results import Health, Stay
 from nodescaler.planning.scale_down.candidates import Candidate, Judge, cool_downs, disturbance
 from nodescaler.planning.scale_down.market import Market
 from nodescaler.planning.scale_down.memory import Memory
-from nodescaler.planning.scale_down.rehearsal import Landing, Played, Rehearsal, Steps, hardness
+from nodescaler.planning.scale_down.rehearsal import Landing, Played, Rehearsal, hardness
 from nodescaler.planning.scale_down.scoring import Floats
+from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.situation import Situation
 
 _MOST_MOVED = 15_000

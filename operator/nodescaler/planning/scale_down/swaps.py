@@ -12,8 +12,8 @@ from nodescaler.cluster.node import ZONE
 from nodescaler.planning.scale_down import removal
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.market import Basket
-from nodescaler.planning.scale_down.rehearsal import Steps
 from nodescaler.planning.scale_down.search import Finding, Search
+from nodescaler.planning.scale_down.steps import Steps
 
 _DISTURBANCE_THAT_DOUBLES = 12.0
 """Per retired node: with this much, a move must save twice the policy's margin."""

@@ -7,10 +7,11 @@ from nodescaler.cluster.group import ARRIVING, Group, Member, State, Why
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.marks import Mark, Purchase
-from nodescaler.planning.scale_down.rehearsal import ATTEMPTS, Steps
+from nodescaler.planning.scale_down.rehearsal import ATTEMPTS
 from nodescaler.planning.scale_down.removal import at_minimum
 from nodescaler.planning.scale_down.rotation import drift
 from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.steps import Steps
 
 _NO_SAVING = Why("NoSaving", "the nodes that were to go with it cannot, and alone it saves nothing")
 _MOST_TOGETHER = 100
