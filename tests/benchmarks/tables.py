@@ -3,8 +3,8 @@
 from tests.benchmarks import bursts, commands, quiet
 from tests.benchmarks.steps import STEPS
 
-MOST_GROWTH = 15
-"""For ten times the input. It is over 10 since a larger cluster misses the processor's caches more often."""
+MOST_GROWTH = 12
+"""For ten times the input. What is over 10 allows for noise."""
 _NOISE_SECONDS = 0.005
 
 

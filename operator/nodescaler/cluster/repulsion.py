@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from nodescaler.cluster.indexes import Multimap, SelectorIndex
+import numpy as np
+
+from nodescaler.cluster.indexes import Counts, Multimap, SelectorIndex
 from nodescaler.cluster.limits import CLOSING, CROWD
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.selectors import Labels
@@ -19,6 +21,7 @@ class Repulsion:
 
     def drop_answers(self) -> None:
         self._answers: dict[tuple[str, int], tuple[Labels, list[AffinityTerm]]] = {}
+        self._rows: dict[AffinityTerm, Counts] = {}
 
     def fork(self) -> "Repulsion":
         twin = Repulsion()
@@ -31,8 +34,11 @@ class Repulsion:
     def __iter__(self) -> Iterator[AffinityTerm]:
         return iter(self._pods)
 
-    def __getitem__(self, term: AffinityTerm) -> Mapping[Pod, int]:
-        return self._pods[term]
+    def rows(self, term: AffinityTerm) -> Counts:
+        """Of the pods that have the term. Placing keeps it current, since thousands of replicas each ask in turn."""
+        if term not in self._rows:
+            self._rows[term] = np.fromiter(self._pods[term].values(), np.int64)
+        return self._rows[term]
 
     def place(self, pod: Pod, row: int) -> None:
         for term in pod.shape.anti_affinity:
@@ -42,12 +48,17 @@ class Repulsion:
             if is_new and term not in self._pods:
                 self._terms.add(term.selector, term, term.selector.only_namespace)
                 self.drop_answers()
+            if pod in self._pods[term]:  # it is counted on one row only
+                self._rows.pop(term, None)
+            elif term in self._rows:
+                self._rows[term] = np.append(self._rows[term], row)
             self._pods.add(term, pod, row)
 
     def unplace(self, pod: Pod) -> None:
         for term in (*pod.shape.anti_affinity, CLOSING):
             if pod in self._pods[term]:
                 self._pods.discard(term, pod)
+                self._rows.pop(term, None)
                 if term not in self._pods:
                     self._terms.discard(term.selector, term, term.selector.only_namespace)
                     self.drop_answers()

@@ -48,14 +48,14 @@ def _checks(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[Mask, str, str]]:
     for selector, key in pod.shape.anti_affinity:
         rows = np.flatnonzero(snapshot.count((selector,)))
         yield ~sharing_a_domain(snapshot, key, rows), "a pod that its anti-affinity avoids is in the same", key
-    repellers = defaultdict[tuple[str, bool], list[int]](list)
+    repellers = defaultdict[tuple[str, bool], list[Counts]](list)
     for term in terms_against(snapshot, pod):
-        repellers[term.topology_key, term == CLOSING] += snapshot.repelling[term].values()
+        repellers[term.topology_key, term == CLOSING].append(snapshot.repelling.rows(term))
     for (key, is_closing), hosts in repellers.items():
         if is_closing:
-            yield ~snapshot.mask(hosts), "a pod that is too large to simulate is on the", "node"
+            yield ~snapshot.mask(np.concatenate(hosts)), "a pod that is too large to simulate is on the", "node"
         elif snapshot.has_label(key):
-            closed = sharing_a_domain(snapshot, key, np.array(hosts))
+            closed = sharing_a_domain(snapshot, key, np.concatenate(hosts))
             yield ~closed, "a pod whose anti-affinity avoids this one is in the same", key
 
 
