@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import suppress
 
+from nodescaler.cluster.nesting import at_any_depth
 from nodescaler.kube.client import ApiError
 
 DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
@@ -57,7 +58,7 @@ async def _collections(client):
 
 async def _objects_in(client, base, kind):
     try:
-        items = json.loads(await client.request("GET", f"{base}/{kind}", accept=METADATA))["items"] or ()
+        items = at_any_depth(json.loads)(await client.request("GET", f"{base}/{kind}", accept=METADATA))["items"] or ()
     except ApiError as error:
         if error.status in (404, 503):  # a CRD just deleted, or a broken aggregated API
             return []
