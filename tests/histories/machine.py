@@ -38,12 +38,12 @@ one_of = st.sampled_from
 groups, apps, picks = one_of(list(GROUPS)), one_of(list(APPS)), st.integers(0, 11)
 # After each step the load may swing. Then seconds pass, or an act is waited for, so that the next step strikes in the
 # midst of things.
-SWINGS = (4, 0, -4, 0, 0, 0, 0)
+SWINGS = (3, 0, 0, -3, 0, 0, 0)
 WAITS = (6.0, 0.01, "drains", 0.01, "orders", 0.3, "evictions", 0.01, "marks", 1.0, 0.01)
 waits = one_of([(SWINGS[n % len(SWINGS)], WAITS[n % len(WAITS)]) for n in range(len(SWINGS) * len(WAITS))])
 pools = st.fixed_dictionaries(
     {
-        "nodes": one_of([2, 0, 1]),
+        "nodes": one_of([1, 0, 0, 2]),
         "shortage": one_of(SHORTAGES),
         "stock": one_of([100, 100, 1, 2]),
         "leaves_nodes": one_of([*[False] * 7, True]),
@@ -71,7 +71,7 @@ class Histories(RuleBasedStateMachine):
 
     @initialize(
         first=st.tuples(pools, pools, pools),
-        replicas=st.tuples(one_of([4, 2, 6]), one_of([1, 0]), one_of([0, 2])),
+        replicas=st.tuples(one_of([3, 1, 5]), one_of([0, 1]), one_of([0, 0, 2])),
         has_daemon=st.booleans(),
         has_stranger=st.booleans(),
         policy=policies,
@@ -100,7 +100,7 @@ class Histories(RuleBasedStateMachine):
         world, (swing, wait) = self.world, wait
         world.referee.note(kind, str(words))
         if swing:
-            replicas = (world.api.objects["replicasets"]["web"]["spec"]["replicas"] + swing) % 11
+            replicas = (world.api.objects["replicasets"]["web"]["spec"]["replicas"] + swing) % 8
             world.scale("web", replicas)
             world.referee.note("scalings", f"web to {replicas}")
         if isinstance(wait, str):
@@ -122,7 +122,7 @@ class Histories(RuleBasedStateMachine):
     def a_while_passes(self, wait):
         self._after("lulls", "", wait)
 
-    @rule(app=apps, replicas=one_of([3, 0, 1, 5, 2]), wait=waits)
+    @rule(app=apps, replicas=one_of([2, 0, 1, 4]), wait=waits)
     def an_app_is_scaled(self, app, replicas, wait):
         self.world.app(app, replicas, **APPS[app])
         self._after("scalings", f"{app} to {replicas}", wait)

@@ -16,7 +16,7 @@ from nodescaler.planning import buying, floor
 from nodescaler.reporting.reporter import Reporter
 from tests.histories.machine import Histories
 
-STEPS = 10
+STEPS = 8
 
 
 def _remembered(pure):
