@@ -62,7 +62,7 @@ class Generated:
         """A pod for each node, in applications of 10 replicas, and more than the free room holds."""
         chance = random.Random(self._seed + 1)
         for number in range(self.size // 10):
-            yield from self._app(f"new{number}", number, chance.randint(1000, 6000), [None] * 10, chance)
+            yield from self._app(f"new{number}", number, chance.randint(4000, 14_000), [None] * 10, chance)
 
     def lone_pod(self):
         """It needs a new node."""

@@ -158,6 +158,7 @@ class Bench:
         self.load(self.generated.pending())
         seconds, report = timed(self.whole_pass)
         expect(len(report.scale_up.seats) == len(report.situation.pending), "a seat for every pending pod")
+        expect(report.scale_up.increases, "an order")
         return seconds
 
     def status(self):

@@ -62,13 +62,15 @@ def of_aims(step_figures, burst_figures, command_figures, quiet_figures):
     scans = [
         found.get(step) for (_, n), found in step_figures.items() if n == 5000 for step in ("scan", "consolidation")
     ]
+    slices = [found.get("slice") for (_, n), found in step_figures.items() if n == 5000]
     explains = [took for words, took in command_figures.items() if words.startswith("explain")]
     timed = (
         ("A plan for 20,000 pods of 200 shapes over 100 groups", 1, burst_figures.get(("shapes", 20_000))),
         ("A plan for 5,000 pods that all differ", 2, burst_figures.get(("different", 5000))),
-        ("A scale-down scan of 5,000 nodes, in the slowest mix", 2, max(filter(None, scans), default=None)),
+        ("A scale-down scan of 5,000 nodes, of any mix,", 2, max(filter(None, scans), default=None)),
+        ("Each slice of such a scan, which a new pod waits for,", 0.25, max(filter(None, slices), default=None)),
         ("`nodescaler --help`", 0.15, command_figures.get("--help")),
-        ("`explain` on 1,000 nodes, for the slowest subject", 3, max(explains, default=None)),
+        ("`explain` on 1,000 nodes", 3, max(explains, default=None)),
     )
     aims = [(f"{what} in {most:g} s", seconds(took), took <= most) for what, most, took in timed if took]
     aims += [*_growth(step_figures, burst_figures), *(_quiet(quiet_figures) if quiet_figures else ())]

@@ -1,6 +1,7 @@
 import pytest
 
 from nodescaler.planning import floor as floors
+from nodescaler.planning.kinds import by_kind
 from nodescaler.planning.prices import size
 from tests.support.objects import GPU, group, pod, replicas
 from tests.support.scenes import Scene
@@ -8,7 +9,8 @@ from tests.support.scenes import Scene
 
 def floor_of(*pods):
     situation = Scene(group("a", price=1), *pods).situation()
-    return floors.floor(situation.snapshot, situation.pending, list(situation.groups.values())), situation.pending
+    by_shape = by_kind(situation.snapshot, situation.pending)
+    return floors.floor(situation.snapshot, by_shape, list(situation.groups.values())), situation.pending
 
 
 def test_pods_that_fit_no_group_add_nothing_and_are_worth_their_size():

@@ -1,10 +1,8 @@
 """The least that some pods could cost: if pods and nodes could be cut into fractions, and spreading were ignored."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
-from operator import attrgetter
+from itertools import chain, compress
 from random import Random
 from typing import NamedTuple
 
@@ -29,20 +27,19 @@ class Floor(NamedTuple):
     """What one more such pod would add to it."""
 
 
-def floor(snapshot: Snapshot, pods: Sequence[Pod], groups: Sequence[Group]) -> Floor:
+def floor(snapshot: Snapshot, by_shape: Collection[list[Pod]], groups: Sequence[Group]) -> Floor:
     """The work is done in one piece, so where there are very many shapes it is an estimate, from a sample of pods."""
-    samples = {pod.shape: pod for pod in pods}
-    if len(samples) <= _MOST_SHAPES:
-        counts = Counter(map(attrgetter("shape"), pods))
-        return _exact(snapshot, {pod: counts[shape] for shape, pod in samples.items()}, groups)
+    if len(by_shape) <= _MOST_SHAPES:
+        return _exact(snapshot, {alike[0]: len(alike) for alike in by_shape}, groups)
+    pods = list(chain.from_iterable(by_shape))
     sample = Random(0).sample(pods, _SAMPLE)
-    cost = floor(snapshot, sample, groups).cost
+    cost = _exact(snapshot, dict.fromkeys(sample, 1), groups).cost
     rate = cost / (sum(map(size, sample)) or 1)
     return Floor(cost * len(pods) / _SAMPLE, lambda pod: rate * size(pod))
 
 
 def _exact(snapshot: Snapshot, counts: Mapping[Pod, int], groups: Sequence[Group]) -> Floor:
-    """`counts` has one pod of each shape."""
+    """Each pod stands for as many as `counts` says."""
     groups = [group for group in groups if group.template]
     empty = Snapshot()
     empty.tables = snapshot.tables.copy()

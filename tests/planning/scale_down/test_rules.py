@@ -130,3 +130,17 @@ def test_a_crashing_pod_moves_only_if_its_budget_lets_unhealthy_pods_go():
 
 def test_a_pod_under_two_budgets_blocks():
     assert verdict(web(), budget("one", "web", 1), budget("two", "web", 1)) == ("block", "MultiplePdbs")
+
+
+@pytest.mark.parametrize("reader", ["budget", "pod rule"])
+def test_replicas_that_differ_in_a_label_that_is_read_get_their_own_verdicts(reader):
+    pods = [web(name=f"web-{role}", labels={"app": "web", "role": role}) for role in ("spare", "primary")]
+    tight = budget("b", "web", 0)
+    tight["spec"]["selector"] = {"matchLabels": {"role": "primary"}}
+    rules = [{"labels": {"role": "primary"}, "action": "Block"}] if reader == "pod rule" else []
+    situation = Shrinking(
+        pool("a", 1), workload("ReplicaSet", "web", 2), pods, [tight] * (not rules), podRules=rules
+    ).situation()
+    group, member = situation.managed["a-1"]
+    found = Judge(situation).candidate(group, member, member.node, 0, situation.snapshot.pods_on("a-1"))
+    assert [each.name for each, _ in found.objections] == ["web-primary"]

@@ -12,7 +12,7 @@ from nodescaler.cluster.read_pod import DO_NOT_DISRUPT
 from nodescaler.cluster.tables import Tables
 from nodescaler.planning.results import Health, Stay
 from nodescaler.planning.scale_down.pod_budgets import PodBudgets
-from nodescaler.planning.scale_down.rules import Facts, Verdict, is_operator, judge
+from nodescaler.planning.scale_down.rules import Facts, Verdict, is_operator, judge, labels_read
 from nodescaler.planning.situation import Situation
 
 DISABLED = AUTOSCALER + "scale-down-disabled"
@@ -66,7 +66,7 @@ class Judge:
         self.situation = situation
         self.ready_operators = cache(self._ready_operators)
         self.budgets = PodBudgets(situation.snapshot.tables)
-        self._known: dict[str, dict[Hashable, Verdict]] = {}
+        self._known: dict[str, tuple[frozenset[str], dict[Hashable, Verdict]]] = {}
 
     def _ready_operators(self) -> int:
         snapshot = self.situation.snapshot
@@ -80,7 +80,9 @@ class Judge:
 
     def candidate(self, group: Group, member: Member, node: Node, row: int, pods: tuple[Pod, ...]) -> Candidate:
         found, facts = Candidate(node, row, group, member), self.facts(group)
-        known = self._known.setdefault(group.resource.spec.policy, {})
+        if (policy := group.resource.spec.policy) not in self._known:
+            self._known[policy] = labels_read(facts), {}
+        read, known = self._known[policy]
         for pod in pods:
             if not pod.node:
                 found.movers.append(pod)
@@ -88,7 +90,7 @@ class Judge:
             looks = (
                 pod.owner,
                 pod.namespace,
-                id(pod.labels),
+                tuple([label for label in pod.labels.items() if label[0] in read]),
                 id(pod.traits),
                 pod.shape.priority,
                 pod.shape.scheduler,

@@ -71,6 +71,12 @@ def is_operator(pod: Pod) -> bool:
     return pod.labels.get(_OURS[0]) == _OURS[1] and not (pod.owner and pod.owner.kind == "Job")
 
 
+def labels_read(facts: Facts) -> frozenset[str]:
+    """The keys of all the labels that a verdict can depend on."""
+    budgets = (each.key for budget in facts.tables.budgets.values() for each in budget.selector.labels or ())
+    return frozenset((_OURS[0], *budgets, *(key for rule in facts.policy.pod_rules for key in rule.labels)))
+
+
 def _first(rules: tuple[Rule, ...], pod: Pod, facts: Facts) -> Verdict | None:
     for rule in rules:
         if verdict := rule(pod, facts):

@@ -1,5 +1,6 @@
 """One look at every managed node: may it go, when, and if not, why."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterable
 from dataclasses import replace
 
@@ -103,18 +104,17 @@ def _unjudged_timers(situation: Situation, memory: Memory) -> dict[str, Timer]:
 
 
 def _floor(rehearsal: Rehearsal, memory: Memory) -> Steps[Floor]:
-    situation, pods = rehearsal.situation, []
+    situation, by_shape = rehearsal.situation, defaultdict(list)
     for name in situation.managed:
-        pods += [
-            pod
-            for pod in situation.snapshot.pods_on(name)
-            if pod.deadline is None and not (pod.is_daemon or pod.is_mirror)
-        ]
+        for pod in situation.snapshot.pods_on(name):
+            if pod.deadline is None and not (pod.is_daemon or pod.is_mirror):
+                by_shape[pod.shape].append(pod)
         rehearsal.snapshot.work += 20
         yield
-    memory.floor = floor(situation.snapshot, pods, list(situation.groups.values()))
-    memory.floor_expires = situation.now + len(pods) // _FLOOR_PODS_PER_SECOND
-    rehearsal.snapshot.work += 5000 + len(pods)
+    memory.floor = floor(situation.snapshot, by_shape.values(), list(situation.groups.values()))
+    pods = sum(map(len, by_shape.values()))
+    memory.floor_expires = situation.now + pods // _FLOOR_PODS_PER_SECOND
+    rehearsal.snapshot.work += 5000 + pods
     return memory.floor
 
 
