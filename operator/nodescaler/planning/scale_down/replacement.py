@@ -54,6 +54,10 @@ def _confirm(search: Search, swap: Swap) -> Steps[bool]:
     has_prices = all(group.price_source != "Estimated" for group in (*bought, *(each.group for each in nodes)))
     if not ((is_return or has_prices) and market.sells(swap.buys, market.permitted(old))):
         return False
+    # Remembered seats show only that a packing exists. Money is spent on where the scheduler will put the pods now.
+    timer = search.memory.timers.get(nodes[0].node.uid)
+    is_due = timer and search.situation.now >= timer.since + old.policy.scale_down.unneeded_time
+    search.rehearsal.hints = {} if is_due and not swap.given else search.memory.seats
     start = search.rehearsal.checkpoint()
     needs_nothing = (yield from search.swap("Replaced", nodes, {})).nodes and keeps_minimum(search, nodes, {})
     search.rehearsal.roll_back(start)
