@@ -1,6 +1,5 @@
 """`nodescaler run`."""
 
-import asyncio
 from typing import Literal
 
 import click
@@ -52,7 +51,7 @@ def command(
     logs.configure(log_format, log_level)
     chosen = process.Options(kubeconfig, context, *listen, allow_simulated, dry_run, in_management_cluster)
     try:
-        asyncio.run(process.run(chosen))
+        process.main(chosen)
     except (BadCredentials, LeaseLost, OSError) as error:
         raise click.ClickException(str(error)) from None
     except Exception:

@@ -26,6 +26,7 @@ from nodescaler.reporting.metrics import Metrics
 log = structlog.get_logger()
 _LAG_SECONDS = 1.0
 _CLOSING_SECONDS = 6.0
+_LEFTOVER_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,17 @@ async def connected(
         yield client, home
 
 
-async def run(options: Options) -> None:
+async def _run(options: Options) -> None:
     async with connected(options.kubeconfig, options.context, options.in_management_cluster) as (client, home):
         await Process(options, client, home).run()
+
+
+def main(options: Options) -> None:
+    """Unlike `asyncio.run`, it waits only briefly for leftover tasks: after a failure, some of Kopf's never end."""
+    loop = asyncio.new_event_loop()
+    try:
+        loop.run_until_complete(_run(options))
+    finally:
+        if left := [task for task in asyncio.all_tasks(loop) if task.cancel()]:
+            loop.run_until_complete(asyncio.wait(left, timeout=_LEFTOVER_SECONDS))
+        loop.run_until_complete(asyncio.wait([loop.create_task(loop.shutdown_asyncgens())], timeout=_LEFTOVER_SECONDS))
