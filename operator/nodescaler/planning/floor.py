@@ -52,6 +52,6 @@ def _exact(snapshot: Snapshot, counts: Mapping[Pod, int], groups: Sequence[Group
     lots = [Lot([pod], allowed[pod.shape.placement]) for pod in pods]
     problem = as_problem(empty, lots, groups, options, Allowance({group.name: 0 for group in groups}, []))
     answer = fractional(replace(problem, counts=np.array([counts[pod] for pod in pods], np.int64)))
-    housed = problem.homes().any(axis=1).tolist()
+    housed = np.asarray(problem.homes().any(axis=1)).tolist()
     worth = dict(compress(zip((pod.shape for pod in pods), answer.worth.tolist(), strict=True), housed))
     return Floor(answer.cost, lambda pod: worth[pod.shape] if pod.shape in worth else size(pod))

@@ -57,7 +57,8 @@ class Seating:
     def copy(self) -> "Seating":
         """For a plan that will not be acted on."""
         parts = {name: copy(part) for name, part in vars(self).items()}
-        return Seating(**parts | {"places": {name: places.copy() for name, places in self.places.items()}})
+        parts["places"] = {name: places.copy() for name, places in self.places.items()}
+        return Seating(**parts)
 
     def was_ordered_for(self, pod: Pod) -> bool:
         return self.seats.get(identity(pod), "").startswith("ordered:")
