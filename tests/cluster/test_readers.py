@@ -3,6 +3,7 @@ import pytest
 from nodescaler.cluster.node import Taint
 from nodescaler.cluster.pod import AUTOSCALER, STEERING_MANAGER, ClaimRef, Owner
 from nodescaler.cluster.shape import HostPort
+from nodescaler.cluster.sharing import Shared, forget_shared
 from tests.support.objects import NOW, affinity, node, pod, spread, workload
 from tests.support.records import claim, loaded, mounting, record, volume
 
@@ -151,3 +152,11 @@ def test_storage_keeps_only_our_annotations_and_shares_its_demands():
     marked["metadata"]["annotations"] = {"nodescaler.dev/disposable": "true", "example.com/a": "b"}
     assert record(marked).annotations == {"nodescaler.dev/disposable": "true"}
     assert record(claim("a")).demand is record(claim("b")).demand
+
+
+def test_shared_records_are_let_go_on_request():
+    records = Shared()
+    first = records.get(b"source", list)
+    assert records.get(b"source", list) is first
+    forget_shared()
+    assert records.get(b"source", list) is not first

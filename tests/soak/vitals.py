@@ -8,8 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nodescaler.api.base import path
 
-# How far the last third of a run may lie above the middle third. The first third is the warm-up. Memory gets some
-# room, because the bounded caches in cluster/sharing.py take days of this churn to fill.
+# How far the last third of a run may lie above the middle third. The first third is the warm-up.
 TOLERANCES = {"memory KiB": 2048, "tasks": 3, "open files": 3, "metric series": 10, "status bytes": 1024}
 
 

@@ -1,7 +1,6 @@
 """The operator as a process: it keeps its mirror warm, leads once it holds the Lease, and ends when any task does."""
 
 import asyncio
-import gc
 import os
 import signal
 import socket
@@ -14,6 +13,7 @@ from typing import Any
 import structlog
 
 from nodescaler.controller.autoscaler import Autoscaler
+from nodescaler.controller.housekeeping import keep_house
 from nodescaler.controller.orders import new_id
 from nodescaler.controller.status_object import StatusObject, release_status_object
 from nodescaler.kube.client import ApiError, Client
@@ -65,7 +65,9 @@ class Process:
         options = self._options
         async with serve(options.host, options.port, self._metrics, self._why_unhealthy, self._why_unready):
             try:
-                await _until_one_ends(self._stop.wait(), self._mirror.run(), self._lead(), self._watch_the_loop())
+                await _until_one_ends(
+                    self._stop.wait(), self._mirror.run(), self._lead(), self._watch_the_loop(), self._keep_house()
+                )
             finally:
                 await self._hand_over()
 
@@ -80,15 +82,16 @@ class Process:
         return None if self._mirror.complete else next(iter(self._mirror.problems()), "still reading the cluster")
 
     async def _watch_the_loop(self) -> None:
-        is_frozen = False
         while True:
             due = self._now() + _LAG_SECONDS
             await asyncio.sleep(_LAG_SECONDS)
             self._metrics.loop_lag(max(0.0, self._now() - due))
             self._metrics.tasks.set(len(asyncio.all_tasks()))
-            if self._mirror.complete and not is_frozen:
-                gc.freeze()  # the modules and the first list live on: the collector need not walk them again
-                is_frozen = True
+
+    async def _keep_house(self) -> None:
+        while not self._mirror.complete:
+            await asyncio.sleep(_LAG_SECONDS)
+        await keep_house()
 
     async def _lead(self) -> None:
         await self._lease.acquire()
