@@ -1,6 +1,8 @@
 # Every target sets up what it needs in .venv. You need only Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+# More than there are cores to spare, since the long tests mostly wait.
+JOBS ?= 4
 WARM := nodescaler.cli.main, nodescaler.controller.process, nodescaler.providers.grpc.server, kopf, highspy, \
 	numpy.ma, numpy.random, rich.table
 
@@ -10,7 +12,7 @@ demo: .venv/.sandbox
 	@$(BIN)/nodescaler demo
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
 histories: .venv/.dev
 	$(BIN)/python -m tests.histories $(ARGS)

@@ -113,7 +113,8 @@ async def storm(proxy, status, seconds=4):
 
 
 async def test_storms_of_429_and_500_in_a_scale_up_and_a_drain_cost_only_time(stage, proxy):
-    await stage.set_up()
+    # The simulated cloud keeps its machines behind the same proxy, so a storm can fail an order and back the group off.
+    await stage.apply(policy(scaleDown=HASTY, scaleUp={"backoff": {"initial": "1s"}}), group("general"))
     operator = stage.start(proxy)
     await stage.says("Active")
     await asyncio.gather(storm(proxy, 429), stage.apply(deployment("filler", 2, cpu="2500m")))
