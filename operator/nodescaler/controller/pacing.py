@@ -12,6 +12,7 @@ from nodescaler.cluster.workloads import Controller
 
 _STREAM_GAP = 0.8  # pods that come closer together than this are one burst
 _LEAST_QUIET = 0.1
+_FADE = 0.99  # with each pod, the longest gap so far counts for less
 _LONE_PATIENCE = 0.3
 _LONGEST_STREAM, _LONGEST_BURST = 5.0, 12.0
 _HINT_SECONDS = 3.0  # for a lone pod; in a burst the scheduler is behind, and a hint holds for longer
@@ -72,7 +73,9 @@ class Pacing:
         if verdict == "unschedulable":
             now = self._now()
             gap = now - self._last_arrival
-            self._quiet = min(_STREAM_GAP, max(_LEAST_QUIET, 3 * gap, self._quiet)) if gap < _STREAM_GAP else 0.0
+            self._quiet = (
+                min(_STREAM_GAP, max(_LEAST_QUIET, 3 * gap, _FADE * self._quiet)) if gap < _STREAM_GAP else 0.0
+            )
             self._first_arrival = self._first_arrival if self._arrivals else now
             self._arrivals, self._last_arrival = self._arrivals + 1, now
             self.wake(now)
