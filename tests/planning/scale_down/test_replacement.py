@@ -158,3 +158,14 @@ def test_a_search_that_is_too_long_for_one_scan_resumes_until_it_has_seen_every_
         scans += 1
     assert scans > 1
     assert len(scene.going) > 250
+
+
+def test_replacing_rests_ever_longer_once_two_purchases_have_been_misjudged():
+    scene = oversized()
+    for rest in (0, 600, 1200):
+        scene.now += 60
+        scene.memory.note_misjudgment(scene.now)
+        if rest:
+            resting = scene.scan(after=rest - 1)
+            assert (resting.moves, list(resting.stays)) == ((), ["big-1"])
+        assert scene.scan(after=2).moves

@@ -13,6 +13,8 @@ from nodescaler.planning.scale_down.marks import Mark, mark_of
 LONGEST_GAP = 180.0
 """Timers survive a time without an operator that is no longer than this."""
 _LONGEST_SETBACK = 7200.0
+_FIRST_REST, _LONGEST_REST = 600.0, 6 * 3600.0
+_SAME_MISJUDGMENT, _MISJUDGMENTS_FORGOTTEN = 15.0, 24 * 3600.0
 
 
 class Timer(NamedTuple):
@@ -69,6 +71,9 @@ class Memory:
     """Since when removals in flight have held back the search for replacements."""
     last_drain: float = float("-inf")
     last_abandoned: float = float("-inf")
+    misjudgments: int = 0
+    misjudged_at: float = float("-inf")
+    """When nodes were last bought for pods that then did not fit."""
     removals: Sweep = field(default_factory=Sweep)
     replacements: Sweep = field(default_factory=Sweep)
     floor: Floor | None = None
@@ -83,6 +88,18 @@ class Memory:
 
     def mark(self, node: Node) -> Mark | None:
         return self.written[node.uid] if node.uid in self.written else mark_of(node)
+
+    def note_misjudgment(self, now: float) -> None:
+        if now > self.misjudged_at + _SAME_MISJUDGMENT:
+            self.misjudgments = 1 + (self.misjudgments if now < self.misjudged_at + _MISJUDGMENTS_FORGOTTEN else 0)
+            self.misjudged_at = now
+
+    @property
+    def replaces_from(self) -> float:
+        """A second misjudgment shows a cluster too tight to foresee, where more replacing would only churn."""
+        if self.misjudgments < 2:
+            return float("-inf")
+        return self.misjudged_at + min(_LONGEST_REST, _FIRST_REST * (1 << min(10, self.misjudgments - 2)))
 
     def set_back(self, node: Node, stay: Stay, now: float, first_pause: float) -> None:
         """Leaves a node alone after a failed drain, twice as long each time."""

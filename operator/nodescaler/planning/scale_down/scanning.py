@@ -65,13 +65,18 @@ def _scan(rehearsal: Rehearsal, health: Health, memory: Memory) -> Steps[ScaleDo
     yield from rotate(search)
     yield from _apply_policies(search)
     yield from removal.confirm_removals(search)
-    yield from replacement.confirm_replacements(search)
+    may_replace = situation.now >= memory.replaces_from
+    search.look_again(memory.replaces_from)
+    if may_replace:
+        yield from replacement.confirm_replacements(search)
+    else:
+        memory.replacements.end(finished=True)
     rehearsal.hints = {}
     yield from removal.remove_empty(search)
-    if not (underway.replacing or underway.abandoned):
+    if may_replace and not (underway.replacing or underway.abandoned):
         yield from regroup(search)
     yield from removal.find_removals(search)
-    if _may_look_for_replacements(underway, memory, situation.now):
+    if may_replace and _may_look_for_replacements(underway, memory, situation.now):
         yield from replacement.find_replacements(search)
     result = yield from _conclude(search, underway)
     memory.timers |= unjudged

@@ -125,6 +125,8 @@ def _abandon(search: Search, underway: Underway, candidate: Candidate, why: Why)
     underway.abandoned[candidate.name] = why
     search.keep(candidate, why)
     memory, now = search.memory, search.situation.now
+    if why.reason in ("NoPlaceToMovePods", _NO_SAVING.reason):
+        memory.note_misjudgment(now)
     is_left_over = why.reason == "NoPlaceToMovePods" and candidate.node.uid not in memory.setbacks
     pause = 1.0 if is_left_over else candidate.group.policy.scale_down.delay_after_failure
     memory.set_back(candidate.node, Stay(why), now, pause)
