@@ -1,16 +1,10 @@
 """Drains through the real Eviction API, scheduler and controllers."""
 
 from nodescaler.cluster.node import TO_BE_DELETED
-from tests.support.objects import deployment, group, policy
+from tests.support.objects import deployment, disruption_budget, group, policy
 from tests.support.waiting import eventually
 
 HASTY = {"unneededTime": "1s", "delayAfterAdd": "0s", "keepReplicasApart": False}
-
-
-def one_at_a_time(app):
-    spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": app}}}
-    meta = {"name": app, "namespace": "default"}
-    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": meta, "spec": spec}
 
 
 async def nodes(client):
@@ -28,7 +22,9 @@ async def is_closed(client):
 
 
 async def test_a_replacement_under_a_budget_is_finished_by_the_next_operator(cluster, client, run_operator):
-    cluster.apply(policy(scaleDown=HASTY), group("dear"), deployment("web", 2), one_at_a_time("web"))
+    cluster.apply(
+        policy(scaleDown=HASTY), group("dear"), deployment("web", 2), disruption_budget("web", maxUnavailable=1)
+    )
     operator = run_operator()
     await eventually(lambda: has_ready(client, "web", 2))
     (old,) = await nodes(client)

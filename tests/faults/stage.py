@@ -79,7 +79,7 @@ class Stage:
         """Gives up at once if no operator is left."""
 
         def while_one_lives():
-            if all(each.process.poll() is not None for each in self.operators):
+            if self.operators and all(each.process.poll() is not None for each in self.operators):
                 raise RuntimeError("every operator has ended")
             return check()
 

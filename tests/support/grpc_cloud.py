@@ -85,7 +85,7 @@ class GrpcCloud:
         """The methods that are done, but whose answer is lost."""
         self.silent = set()
         self.state_after_delete = 3
-        self._serial = itertools.count()
+        self.serial = itertools.count()
 
     async def start(self, credentials=None, port=0):
         handlers = {name: self._handler(name) for name in dir(self) if name[0].isupper()}
@@ -107,7 +107,7 @@ class GrpcCloud:
             group.machines = {key: value for key, value in group.machines.items() if key not in gone}
             for count in range(len(group.machines), group.target):
                 state = (1, "", 0) if count < group.stock else (2, "Unavailable", 1)
-                group.machines[f"cloud://{name}-{next(self._serial)}"] = state
+                group.machines[f"cloud://{name}-{next(self.serial)}"] = state
 
     def _handler(self, method):
         async def handle(request, context):

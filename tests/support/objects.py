@@ -1,5 +1,7 @@
 """Small builders of Kubernetes objects, as plain JSON."""
 
+import time
+
 from nodescaler.api.base import API_VERSION, timestamp
 
 HOST, ZONE, GPU = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "nvidia.com/gpu"
@@ -52,6 +54,16 @@ def node(name, allocatable=None, *, labels=None, taints=(), ready=True, age=3600
         "spec": {"providerID": f"test://{name}" if provider_id is None else provider_id, "taints": list(taints)},
         "status": {"capacity": allocatable or size(), "allocatable": allocatable or size(), "conditions": [condition]},
     }
+
+
+def ready_condition(status):
+    """As a kubelet reports it now."""
+    return {"type": "Ready", "status": str(status), "lastTransitionTime": timestamp(time.time())}
+
+
+def disruption_budget(app, name=None, **spec):
+    meta, selector = {"name": name or app, "namespace": "default"}, {"selector": {"matchLabels": {"app": app}}}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": meta, "spec": selector | spec}
 
 
 def workload(kind, name, count=None, cpu="1", memory="1Gi", annotations=None, **spec):
