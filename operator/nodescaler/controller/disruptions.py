@@ -39,7 +39,7 @@ class Disruptions:
         self._memory = Memory()
         self._marker = Marker(context, self._memory)
         self._pace = ScanPace(context)
-        self._evictions = Evictions(context, forecast, lambda: self._marker.marked.keys())
+        self._evictions = Evictions(context, forecast, self._marker.marked, self._memory)
         self._drains: dict[str, Drain] = {}
         self._deleted: set[str] = set()
         """The UIDs of nodes that outlive their machine for a moment."""
@@ -195,7 +195,9 @@ class Disruptions:
                 self._context.fleet.remember(group.name, last_scale_down_failure=now)
             await self._marker.release(node)
         del self._drains[node.name]
-        self._context.record(_action(drain, stopped, now))
+        self._context.record(action := _action(drain, stopped, now))
+        if action.pods:
+            self._memory.note_evictions(len(action.pods), now)
         self._pace.hurry()
 
     def _record_abandoned(self, situation: Situation, name: str, why: Why) -> None:

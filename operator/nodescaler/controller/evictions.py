@@ -17,6 +17,7 @@ from nodescaler.controller.gate import GateClosed
 from nodescaler.controller.quarantine import bug
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.results import Health, Stay
+from nodescaler.planning.scale_down import Memory
 from nodescaler.planning.scale_down.batches import Batch, could_return, next_batch
 from nodescaler.planning.scale_down.candidates import Judge, why_stopped
 from nodescaler.planning.scale_down.rules import Facts, judge
@@ -116,8 +117,8 @@ async def in_slices(steps: Steps[T]) -> T:
 
 
 class Evictions:
-    def __init__(self, context: Context, forecast: Forecast, retiring: Callable[[], Collection[str]]) -> None:
-        self._context, self._forecast, self._retiring = context, forecast, retiring
+    def __init__(self, context: Context, forecast: Forecast, retiring: Collection[str], memory: Memory) -> None:
+        self._context, self._forecast, self._retiring, self._memory = context, forecast, retiring, memory
         self._under_way: list[Exodus] = []
         self._last = Batch()
         self._joined = asyncio.Event()
@@ -168,7 +169,8 @@ class Evictions:
                 exodus.stopped, exodus.is_over = stopped, True
         if not draining:
             return []
-        self._last = batch = await in_slices(next_batch(situation, after, draining, self._retiring(), self._last))
+        steps = next_batch(situation, after, draining, self._retiring, self._last.order, self._memory.turns)
+        self._last = batch = await in_slices(steps)
         for name, stay in batch.hopeless.items():
             by_node[name].stopped, by_node[name].is_over = Stopped(stay), True
         if batch.hopeless:  # the batch counts on these nodes, which are still cordoned

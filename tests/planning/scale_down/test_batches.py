@@ -1,14 +1,14 @@
-from nodescaler.planning.scale_down.batches import Batch, next_batch
+from nodescaler.planning.scale_down.batches import next_batch
 from nodescaler.planning.scale_down.steps import finished
-from tests.support.objects import node, size
+from tests.support.objects import node, size, taint
 from tests.support.removals import Shrinking, app, budget, pool
 
 
-def batch(*objects, retiring=()):
+def batch(*objects, retiring=(), turns=None):
     """The next evictions from the node a-1."""
     situation = Shrinking(pool("a", 1, cpu=16), *objects).situation()
     draining = {"a-1": situation.snapshot.pods_on("a-1")}
-    found = finished(next_batch(situation, situation.snapshot, draining, retiring, Batch()))
+    found = finished(next_batch(situation, situation.snapshot, draining, retiring, turns or {}))
     return [pod.name for pod in found.evictions], set(found.hopeless)
 
 
@@ -40,3 +40,16 @@ def test_pods_under_one_budget_go_in_turn():
 def test_a_pod_that_tolerates_every_taint_goes_last():
     stubborn = app("stubborn", "a-1", cpu=2, tolerations=[{"operator": "Exists"}])
     assert batch(stubborn, app("web", "a-1"), node("x"), node("y"))[0] == ["web-0"]
+
+
+def test_the_order_that_the_scan_found_is_kept():
+    turns = {"uid-small-0": 0, "uid-big-0": 1}
+    evictions, _ = batch(app("small", "a-1"), app("big", "a-1", cpu=2), node("x"), node("y"), turns=turns)
+    assert evictions == ["small-0", "big-0"]
+
+
+def test_a_successor_is_expected_on_a_softly_tainted_node_only_if_no_other_has_room():
+    # Were `large` to take the emptier, tainted node, `fussy` would have to go first.
+    soft = node("x", size(8), labels={"disk": "ssd"}, taints=[taint("spare", effect="PreferNoSchedule")])
+    apps = app("large", "a-1", cpu=4, memory="15Gi"), app("fussy", "a-1", memory="2Gi", nodeSelector={"disk": "ssd"})
+    assert batch(*apps, soft, node("y", size(4, "15500Mi")))[0][0] == "large-0"

@@ -1,7 +1,9 @@
 import pytest
 
 from nodescaler.api.nodegroup import Backoff
-from tests.support.objects import HOST, NOW, group, node, size
+from nodescaler.planning.results import Move
+from nodescaler.planning.scale_down.marks import Mark
+from tests.support.objects import HOST, NOW, group, node, policy, size
 from tests.support.removals import Shrinking, app, pool
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -169,3 +171,43 @@ def test_replacing_rests_ever_longer_once_two_purchases_have_been_misjudged():
             resting = scene.scan(after=rest - 1)
             assert (resting.moves, list(resting.stays)) == ((), ["big-1"])
         assert scene.scan(after=2).moves
+
+
+@pytest.mark.parametrize(("price", "evicted", "moves"), [(1.6, 99, True), (1.6, 100, False), (1.2, 100, True)])
+def test_a_small_saving_waits_while_the_last_hours_evictions_outnumber_the_pods(price, evicted, moves):
+    scene = oversized(small={"price": price})
+    scene.memory.note_evictions(evicted, scene.now)
+    assert bool(purchases(scene)) == moves
+    assert moves or scene.found.next_look == NOW + 3600
+    assert scene.scan(after=3600).moves
+
+
+def test_in_a_small_cluster_one_move_at_a_time_counts_on_the_gaps_in_other_nodes():
+    gaps = [node(f"gap{n}", size(1)) for n in (1, 2)]
+    apps = [app(f"{kind}{n}", f"a-{n}", cpu=cpu) for n in (1, 2) for kind, cpu in (("large", 2), ("little", 1))]
+    groups = pool("a", 2), pool("small", 0, 2, 0.5)
+    scene = Shrinking(*groups, *gaps, *apps, pool("b", 1, policy="other"), policy("other"), app("x", "b-1", cpu=4))
+    assert len(purchases(scene)) == 1
+
+
+def test_a_node_that_a_drain_counts_on_is_not_marked_although_it_could_go_too():
+    scene = Shrinking(pool("a", 2), node("x"), app("web", "a-1"), app("full", "x", cpu=3), scaleDown={"maxEmpty": 0})
+    scene.memory.written["uid-a-1"] = Mark("Draining", "Underutilized", NOW)
+    assert (scene.scan().moves, scene.reason("a-2")) == ((), "Receiving")
+
+
+def test_replaced_nodes_are_drained_in_an_order_in_which_all_their_pods_fit():
+    # The scheduler would give the new node to `large`, the hardest pod, and leave `fussy` no room.
+    ssd = {"disk": "ssd"}
+    scene = Shrinking(
+        pool("a", 2),
+        pool("b", 0, 4, 0.5, labels=ssd),
+        node("x", size(3)),
+        app("large", "a-1", cpu=3),
+        app("fussy", "a-2", cpu=2, nodeSelector=ssd),
+    )
+    scene.begin(Move("Replaced", ("a-1", "a-2"), {"b": 1}))
+    scene.add(node("b-1", labels=ssd, age=-1))
+    found = scene.scan(after=2)
+    assert ([move.nodes for move in found.cleared], found.abandoned) == ([("a-2",)], {})
+    assert list(scene.memory.turns) == ["uid-fussy-0", "uid-large-0"]

@@ -18,6 +18,8 @@ from nodescaler.planning.scale_down.rules import is_operator
 from nodescaler.planning.scale_down.steps import Steps, sliced
 from nodescaler.planning.situation import Situation
 
+Turns = Mapping[str, int]
+"""By UID, each pod's turn."""
 _MOST_EVICTIONS = 200
 _OUR_TAINT = Taint(TO_BE_DELETED)
 
@@ -27,16 +29,23 @@ class Batch:
     evictions: list[Pod] = field(default_factory=list)
     hopeless: dict[str, Stay] = field(default_factory=dict)
     """Nodes whose drain cannot be finished."""
-    order: dict[str, int] = field(default_factory=dict)
-    """By UID, each pod's turn in the order that worked. The next batch starts from it."""
+    order: Turns = field(default_factory=dict)
+    """The one that worked."""
 
 
 def next_batch(
-    situation: Situation, after: Snapshot, draining: Mapping[str, Sequence[Pod]], retiring: Collection[str], last: Batch
+    situation: Situation,
+    after: Snapshot,
+    draining: Mapping[str, Sequence[Pod]],
+    retiring: Collection[str],
+    *known: Turns,
 ) -> Steps[Batch]:
-    """`draining` has the pods that are still to go, as the situation's own records. None lands on `retiring`."""
+    """`draining` has the pods that are still to go, as the situation's own records. None lands on `retiring`.
+
+    `known` are orders that have worked. The first that has all the pods is tried first.
+    """
     rehearsal = Rehearsal(situation, after)
-    return sliced(_next_batch(rehearsal, draining, retiring, last.order), rehearsal.snapshot)
+    return sliced(_next_batch(rehearsal, draining, retiring, known), rehearsal.snapshot)
 
 
 def could_return(pod: Pod) -> bool:
@@ -45,7 +54,7 @@ def could_return(pod: Pod) -> bool:
 
 
 def _next_batch(
-    rehearsal: Rehearsal, draining: Mapping[str, Sequence[Pod]], retiring: Collection[str], turns: Mapping[str, int]
+    rehearsal: Rehearsal, draining: Mapping[str, Sequence[Pod]], retiring: Collection[str], known: Sequence[Turns]
 ) -> Steps[Batch]:
     yield from rehearsal.prepare()
     snapshot, batch = rehearsal.snapshot, Batch()
@@ -53,8 +62,8 @@ def _next_batch(
     while pods := [pod for name in draining if name not in batch.hopeless for pod in draining[name]]:
         size = snapshot.nodes[snapshot.rows[pods[0].node]].allocatable
         pods.sort(key=lambda pod: -hardness(pod, size))
-        if all(pod.uid in turns for pod in pods):
-            pods.sort(key=lambda pod: turns[pod.uid])
+        turns = next((each for each in known if all(pod.uid in each for pod in pods)), {})
+        pods.sort(key=lambda pod: turns.get(pod.uid, 0))
         last = _last(pods)
         waiting = last | _over_budget(snapshot, pods)
         for order, attempts in ((sorted(pods, key=waiting.__contains__), 1), (pods, 2 * ATTEMPTS)):

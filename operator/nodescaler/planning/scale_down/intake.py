@@ -26,6 +26,7 @@ def take_in(search: Search, marks: dict[str, Mark]) -> Steps[tuple[Underway, lis
             underway.leaving[name] = Why("Deleting", "its machine is being deleted")
             continue
         candidate, mark = _judged(search, group, member, member.node, row), marks.get(name)
+        search.pods += len(candidate.movers)
         if mark and mark.step == "Draining":
             underway.draining[candidate] = mark
             if why := _why_drain_ends(search, candidate, mark):

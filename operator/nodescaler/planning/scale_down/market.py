@@ -52,6 +52,10 @@ class Market:
             bool,
         )
 
+    def room_of(self, buys: Mapping[str, int]) -> Floats:
+        room: Floats = np.array([buys.get(group.name, 0) for group in self.groups]) @ self.room
+        return room
+
     def priced(self) -> Mask:
         return np.array([group.price_source != "Estimated" for group in self.groups], bool)
 
@@ -72,13 +76,16 @@ class Market:
         return cheapest.tolist(), takes_all
 
     def covers(
-        self, need: Floats, sizes: tuple[list[int], Mask], ceiling: float, most: int
+        self, need: Floats, sizes: tuple[list[int], Mask], ceiling: float, most: int, gap: Floats | float = 0.0
     ) -> list[tuple[float, Basket]]:
-        """The cheapest baskets of one or two sizes with this much room, each with a different number of nodes."""
+        """The cheapest baskets of one or two sizes with this much room, each with a different number of nodes.
+
+        `gap` is the room that each node is expected to leave unused.
+        """
         offered, takes_all = np.array(sizes[0], np.int64), sizes[1]
         if not takes_all.any():
             return []
-        room = np.maximum(self.room[offered], 1e-9)
+        room = np.maximum(self.room[offered] - gap, 1e-9)
         alone = np.ceil((need / room).max(axis=1)).clip(1)
         handy = np.argsort((alone - 0.5) * self.prices[offered] * ~(takes_all & (alone == 1)), kind="stable")[
             :_MOST_SIZES

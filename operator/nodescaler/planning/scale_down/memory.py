@@ -1,5 +1,6 @@
 """What one scan leaves for the next."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from nodescaler.planning.scale_down.marks import Mark, mark_of
 LONGEST_GAP = 180.0
 """Timers survive a time without an operator that is no longer than this."""
 _LONGEST_SETBACK = 7200.0
+_CHURN_SECONDS = 3600.0
 _FIRST_REST, _LONGEST_REST = 600.0, 6 * 3600.0
 _SAME_MISJUDGMENT, _MISJUDGMENTS_FORGOTTEN = 15.0, 24 * 3600.0
 
@@ -37,6 +39,13 @@ class Setback(NamedTuple):
     stay: Stay
 
 
+class Churn(NamedTuple):
+    """The evictions of one drain."""
+
+    pods: int
+    forgotten: float
+
+
 @dataclass
 class Sweep:
     """Lets a search that is too long for one scan go on where it stopped."""
@@ -56,6 +65,8 @@ class Memory:
     """By node UID, in the order in which the nodes were found."""
     swaps: list[Swap] = field(default_factory=list)
     seats: dict[str, str] = field(default_factory=dict)
+    turns: Mapping[str, int] = field(default_factory=dict)
+    """By UID, the order in which the pods of leaving nodes all found room."""
     stays: Mapping[str, Stay] = field(default_factory=dict)
     written: dict[str, Mark | None] = field(default_factory=dict)
     """By node UID, the marks that the mirror may not show yet."""
@@ -71,6 +82,7 @@ class Memory:
     """Since when removals in flight have held back the search for replacements."""
     last_drain: float = float("-inf")
     last_abandoned: float = float("-inf")
+    evicted: deque[Churn] = field(default_factory=deque)
     misjudgments: int = 0
     misjudged_at: float = float("-inf")
     """When nodes were last bought for pods that then did not fit."""
@@ -88,6 +100,15 @@ class Memory:
 
     def mark(self, node: Node) -> Mark | None:
         return self.written[node.uid] if node.uid in self.written else mark_of(node)
+
+    def note_evictions(self, pods: int, now: float) -> None:
+        self.churn(now).append(Churn(pods, now + _CHURN_SECONDS))
+
+    def churn(self, now: float) -> deque[Churn]:
+        """The last hour's, the oldest first."""
+        while self.evicted and self.evicted[0].forgotten <= now:
+            self.evicted.popleft()
+        return self.evicted
 
     def note_misjudgment(self, now: float) -> None:
         if now > self.misjudged_at + _SAME_MISJUDGMENT:

@@ -8,7 +8,8 @@ import numpy as np
 from nodescaler.cluster.indexes import Mask
 from nodescaler.planning.scale_down import removal
 from nodescaler.planning.scale_down.candidates import Candidate
-from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.scoring import SCORED, Floats
+from nodescaler.planning.scale_down.search import Finding, Search
 from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.scale_down.swaps import (
     Proposal,
@@ -26,14 +27,15 @@ _MOST_REGROUPED_PODS = 1500
 _WARY_SECONDS = 1800.0
 """After a purchase has come to nothing, removals go ahead alone for this long."""
 _WORK = 1_500_000
-_TRUST = (1.0, 0.9, 0.8)
-"""Guesses at the share of the free room on the nodes that stay which successors will use."""
-_FILL = 0.985
+_GAPS = (0.12, 0.3, 0.5)
+"""Guesses at the room that successors will leave unused on each node, in typical pods."""
 _TOLL = 0.001
 """Evicting one ordinary pod weighs as much as this share of a node's price."""
-_MOST_MOVED_SHARE = 0.85
+_MOST_MOVED_SHARE = 0.92
 """Of the pods. Nodes that are well used already are worth keeping."""
-_AMENDMENTS, _AMENDED_SHARE = 2, 1.0
+_AMENDMENTS = 2
+_STRAGGLER_WORTH, _STRAGGLER_PRICE = 1.3, 0.1
+"""What replacing a straggler will cost: so many times its pods' worth, and this share of its own price."""
 
 
 def regroup(search: Search) -> Steps[None]:
@@ -51,7 +53,7 @@ def _regroup(search: Search, kin: Sequence[Candidate]) -> Steps[None]:
     if not (plain := (yield from removal.shortlist(search, kin))):
         return
     among = search.market.permitted(kin[0].group) & search.market.priced()
-    removable = (yield from search.swap("Replaced", plain, {}, all_or_none=False)).nodes if among.any() else []
+    removable = (yield from search.swap("Replaced", plain, {}, "stays")).nodes if among.any() else []
     rehearsal.roll_back(start)
     if not removable:
         return
@@ -65,15 +67,24 @@ def _regroup(search: Search, kin: Sequence[Candidate]) -> Steps[None]:
         for _ in range(_AMENDMENTS):
             if not buys:
                 break
-            finding = yield from search.swap("Replaced", nodes, buys, all_or_none=False)
+            finding = yield from search.swap("Replaced", nodes, buys, "straggles")
             pays = is_worth_it(search, finding, given)
             rehearsal.roll_back(start)
-            gain = price_of(finding.nodes) - cost_of(search, buys) - toll * sum(map(search.disturbance, finding.nodes))
-            if pays and gain > best_gain:
+            if pays and (gain := _gain(search, finding, toll)) > best_gain:
                 best_gain, best = gain, (nodes, buys)
-            buys = _amended(search, buys, [each for each in nodes if each not in finding.nodes], among)
+            buys = _amended(search, buys, finding.stragglers[1:], among)  # a better order will probably empty one
     if best:
-        yield from settle(search, *best, given, all_or_none=False)
+        yield from settle(search, *best, given, "straggles")
+
+
+def _gain(search: Search, finding: Finding, toll: float) -> float:
+    """A straggler counts as replaced with a smaller node later."""
+    later = (
+        min(each.group.price, _STRAGGLER_WORTH * search.worth(each) + _STRAGGLER_PRICE * each.group.price)
+        for each in finding.stragglers
+    )
+    trouble = toll * sum(map(search.disturbance, finding.retired))
+    return price_of(finding.retired) - cost_of(search, finding.buys) - sum(later) - trouble
 
 
 def _amended(
@@ -81,9 +92,7 @@ def _amended(
 ) -> Mapping[str, int] | None:
     """The purchase, with room for the nodes that it left stuck."""
     market, pods = search.market, [pod for each in stuck for pod in each.movers]
-    for _, basket in market.covers(
-        search.amounts(pods) * _AMENDED_SHARE, market.sizes(among, pods), price_of(stuck) * 0.9, most=1
-    ):
+    for _, basket in market.covers(search.amounts(pods), market.sizes(among, pods), price_of(stuck) * 0.9, most=1):
         more = Counter(buys) + Counter(purchase_for(search, basket, among, stuck))
         if more != buys and market.sells(more, among):
             return more
@@ -93,9 +102,12 @@ def _amended(
 def _regroupings(
     search: Search, kin: Sequence[Candidate], among: Mask, fewest: int, given: float, toll: float
 ) -> Steps[list[list[Proposal]]]:
-    market, above_minimum = search.market, search.above_minimum.copy()
-    spare, need = removal.spare_room(search)[removal.pool_of(kin[0].node)], np.zeros(len(search.resources))
-    sizes, found = market.sizes(among, ()), [list[Proposal]() for _ in _TRUST]
+    market, above_minimum, pool = search.market, search.above_minimum.copy(), removal.pool_of(kin[0].node)
+    spare = removal.free_by_pool(search)[pool]
+    typical = _typical_pod(search, kin)
+    gaps = [share * typical for share in _GAPS]
+    needs = [-(spare - gap).clip(0).sum(axis=0) for gap in gaps]
+    sizes, found = market.sizes(among, ()), [list[Proposal]() for _ in _GAPS]
     nodes: tuple[Candidate, ...] = ()
     movable = _MOST_MOVED_SHARE * sum(len(each.movers) for each in kin)
     for candidate in kin:
@@ -103,11 +115,20 @@ def _regroupings(
         if above_minimum[candidate.group.name] < 0 or (movable := movable - len(candidate.movers)) < 0:
             continue
         nodes += (candidate,)
-        spare, need = spare - search.free([candidate.row])[0], need + search.amounts(candidate.movers)
-        for proposals, trust in zip(found, _TRUST, strict=True) if len(nodes) > fewest else ():
+        free, load = search.free([candidate.row])[0], search.amounts(candidate.movers)
+        needs = [need + load + (free - gap).clip(0) for need, gap in zip(needs, gaps, strict=True)]
+        for proposals, need, gap in zip(found, needs, gaps, strict=True) if len(nodes) > fewest else ():
             ceiling, trouble = ceiling_for(search, nodes, given), toll * sum(map(search.disturbance, nodes))
-            for cost, basket in market.covers((need - trust * spare) / _FILL, sizes, ceiling, most=2):
+            for cost, basket in market.covers(need, sizes, ceiling, most=2, gap=gap):
                 proposals.append(Proposal(price_of(nodes) - cost - trouble, nodes, basket))
             search.snapshot.work += 250 + len(nodes)
         yield
     return found
+
+
+def _typical_pod(search: Search, nodes: Sequence[Candidate]) -> Floats:
+    """Of each divisible resource, the size of the pod that holds a unit picked at random."""
+    asked = np.array([search.amounts([pod]) for each in nodes for pod in each.movers])
+    search.snapshot.work += 4 * len(asked)
+    typical: Floats = (asked**2).sum(axis=0) / asked.sum(axis=0).clip(1) * np.isin(search.resources, SCORED)
+    return typical

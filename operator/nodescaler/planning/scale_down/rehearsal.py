@@ -22,6 +22,7 @@ from nodescaler.planning.seating import identity
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import fit
 
+NO_PLACE = "NoPlaceToMovePods"
 ATTEMPTS = 10
 """At finding an order, once a move has begun. A move is chosen with fewer, which leaves it a margin."""
 _MOST_SCORED = 100
@@ -165,6 +166,7 @@ class Rehearsal:
         hinted = self.snapshot.rows.get(self.hints.get(identity(pod), ""))
         if hinted is not None and fits[hinted]:
             return hinted
+        fits = scoring.unshunned(self.snapshot, pod, fits)
         if choices == 1 or (choices > _MOST_SCORED and not pod.shape.preferences):
             return int(np.where(fits, self._fullness, np.inf).argmin())
         siblings = self.homes[pod.owner] if pod.owner else {}
@@ -244,7 +246,7 @@ def hardness(pod: Pod, node_size: Amounts) -> float:
 
 
 def _no_place(pod: Pod) -> Why:
-    return Why("NoPlaceToMovePods", f"pod {pod.key} fits on no ready node that stays")
+    return Why(NO_PLACE, f"pod {pod.key} fits on no ready node that stays")
 
 
 def _gathers(pod: Pod) -> Why:

@@ -9,6 +9,7 @@ from nodescaler.cluster.group import Why
 from nodescaler.cluster.node import Node, Taint, gpus
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.rehearsal import NO_PLACE
 from nodescaler.planning.scale_down.scoring import SCORED, Floats
 from nodescaler.planning.scale_down.search import QUEUED, Finding, Search
 from nodescaler.planning.scale_down.steps import Steps
@@ -21,7 +22,7 @@ _FRUITLESS_WORK = 200_000
 _ALWAYS_REHEARSED = 100
 """With no more nodes than this, even a hopeless one is rehearsed, to name the pod that has no place."""
 _NOT_EXAMINED = Stay(Why("NotExamined", "the search has not reached it yet"))
-_NO_ROOM = Stay(Why("NoPlaceToMovePods", "its pods ask for more than is free on all the ready nodes that stay"))
+_NO_ROOM = Stay(Why(NO_PLACE, "its pods ask for more than is free on all the ready nodes that stay"))
 
 
 def why_not_drained(search: Search, candidate: Candidate) -> Why | None:
@@ -68,15 +69,19 @@ def pool_of(node: Node) -> Pool:
     return tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
 
 
-def spare_room(search: Search) -> dict[Pool, Floats]:
+def free_by_pool(search: Search) -> dict[Pool, Floats]:
+    """One line for each open node."""
     rows = defaultdict(list)
     for row in search.rehearsal.open.nonzero()[0].tolist():
         node = search.snapshot.nodes[row]
         rows[pool_of(node) if node.taints else ()].append(row)
     search.snapshot.work += search.snapshot.size // 4
-    return defaultdict(
-        lambda: np.zeros(len(search.resources)), {k: search.free(v).sum(axis=0) for k, v in rows.items()}
-    )
+    return defaultdict(lambda: search.free([]), {pool: search.free(each) for pool, each in rows.items()})
+
+
+def spare_room(search: Search) -> dict[Pool, Floats]:
+    totals = {pool: free.sum(axis=0) for pool, free in free_by_pool(search).items()}
+    return defaultdict(lambda: np.zeros(len(search.resources)), totals)
 
 
 def room_of(search: Search, candidate: Candidate) -> Floats:

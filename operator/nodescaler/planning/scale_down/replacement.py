@@ -22,6 +22,7 @@ from nodescaler.planning.scale_down.swaps import (
     keeps_minimum,
     kin_sets,
     kinship,
+    may_be_tight,
     offers_for,
     price_of,
     purchase_for,
@@ -62,7 +63,7 @@ def _confirm(search: Search, swap: Swap) -> Steps[bool]:
     needs_nothing = (yield from search.swap("Replaced", nodes, {})).nodes and keeps_minimum(search, nodes, {})
     search.rehearsal.roll_back(start)
     given = None if is_return else swap.given
-    return not needs_nothing and (yield from settle(search, nodes, swap.buys, given, all_or_none=False))
+    return not needs_nothing and (yield from settle(search, nodes, swap.buys, given, "straggles" if given else "stays"))
 
 
 def find_replacements(search: Search) -> Steps[None]:
@@ -166,6 +167,8 @@ def _proposals(
     total, trouble = sum(load.total for load in loads), sum(map(search.disturbance, nodes))
     search.snapshot.work += 150
     for caution, (trust, fill) in enumerate(_CAUTIONS):
+        if trust and not may_be_tight(search):
+            continue
         baskets = market.covers((total - trust * absorbed) / fill, sizes, ceiling, most=2)
         search.snapshot.work += 200
         if not baskets:

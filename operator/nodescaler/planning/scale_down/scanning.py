@@ -154,13 +154,13 @@ def _remember(search: Search, underway: Underway, moves: Iterable[Move]) -> None
     memory.timers = {
         each.node.uid: Timer(move.since, move.reason)
         for move, finding in zip(moves, findings, strict=True)
-        for each in finding.nodes
+        for each in finding.retired
     }
     memory.swaps = [
-        Swap(tuple(each.name for each in f.nodes), f.buys, f.given) for f in findings if f.reason == "Replaced"
+        Swap(tuple(each.name for each in f.retired), f.buys, f.given) for f in findings if f.reason == "Replaced"
     ]
     memory.seats = {identity(each.pod): search.snapshot.nodes[each.row].name for f in findings for each in f.landings}
-    memory.stays = search.stays
+    memory.stays, memory.turns = search.stays, {uid: turn for turn, uid in enumerate(search.turns)}
     if memory.setbacks:
         uids = {node.uid for node in search.situation.snapshot.each_node()}
         memory.setbacks = {uid: setback for uid, setback in memory.setbacks.items() if uid in uids}

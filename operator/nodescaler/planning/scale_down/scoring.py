@@ -6,7 +6,8 @@ from math import log
 import numpy as np
 from numpy.typing import NDArray
 
-from nodescaler.cluster.node import ZONE
+from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.node import ZONE, Taint
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.selectors import PodSelector, matches
 from nodescaler.cluster.snapshot import Counts, Snapshot
@@ -29,6 +30,17 @@ def favourite(snapshot: Snapshot, pod: Pod, rows: Counts, siblings: Mapping[int,
         penalty += _WEIGHT * unmet / max(unmet.max(), 1e-9)
     snapshot.work += 25
     return int(rows[penalty.argmin()])
+
+
+def unshunned(snapshot: Snapshot, pod: Pod, fits: Mask) -> Mask:
+    """A PreferNoSchedule taint weighs more than all other scores, so such a node is a last resort."""
+    placement = pod.shape.placement
+
+    def is_welcome(taints: tuple[Taint, ...]) -> bool:
+        return all(taint.effect != "PreferNoSchedule" or placement.tolerates(taint) for taint in taints)
+
+    preferred = fits & snapshot.taints.where(("soft", placement.tolerations), is_welcome)
+    return preferred if np.count_nonzero(preferred) else fits
 
 
 def fullness(snapshot: Snapshot, rows: Counts, added: Mapping[str, int]) -> Floats:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from nodescaler.planning.results import Health, Stay
 from nodescaler.planning.scale_down.candidates import Candidate, Judge, cool_downs, disturbance
 from nodescaler.planning.scale_down.market import Market
 from nodescaler.planning.scale_down.memory import Memory
-from nodescaler.planning.scale_down.rehearsal import Landing, Played, Rehearsal, hardness
+from nodescaler.planning.scale_down.rehearsal import NO_PLACE, Landing, Played, Rehearsal, hardness
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.situation import Situation
 
+Stuck = Literal["fails", "stays", "straggles"]
+"""What a node whose pods find no room does to a replacement of several."""
 _MOST_MOVED = 15_000
 """It bounds a scan. At 30 pods to a node, it is the default drain budget of 5,000 nodes."""
 QUEUED = Stay(Why("NotExamined", "it is looked at when some of the many nodes that can go have gone"))
@@ -35,6 +38,13 @@ class Finding:
     landings: list[Landing] = field(default_factory=list)
     given: float = 0.0
     """What could be saved with no purchase."""
+    is_tight: bool = False
+    stragglers: list[Candidate] = field(default_factory=list)
+    """Nodes that go too if a better order is found on the way. They take no pods, so they stay cheap to replace."""
+
+    @property
+    def retired(self) -> list[Candidate]:
+        return self.nodes + self.stragglers
 
     @property
     def wishes_lost(self) -> float:
@@ -52,16 +62,30 @@ class Search:
         self.broken: list[Candidate] = []
         """Unready for long enough."""
         self.findings: list[Finding] = []
-        self.pods_left = _MOST_MOVED
-        """How many more pods this scan may plan to move."""
+        self.turns: list[str] = []
+        """The UIDs of the leaving nodes' pods, in the order in which they were rehearsed."""
+        self.pods = 0
+        """On the managed nodes, of those that a drain would move."""
+        self.pods_planned = 0
+        """Those that this scan plans to move."""
         self.stays: dict[str, Stay] = {}
         self.above_minimum = Counter({name: g.target - g.min_size for name, g in self.situation.groups.items()})
         self.next_look = float("inf")
         self._measures: dict[Candidate, tuple[float, float]] = {}
 
+    @property
+    def pods_left(self) -> int:
+        return _MOST_MOVED - self.pods_planned
+
     @cached_property
     def market(self) -> Market:
         return Market(self.situation, self.health, self.resources)
+
+    @cached_property
+    def evicted_lately(self) -> int:
+        drains = self.memory.churn(self.situation.now)
+        self.look_again(drains[0].forgotten if drains else 0.0)
+        return sum(each.pods for each in drains)
 
     def look_again(self, when: float) -> None:
         if when > self.situation.now:
@@ -76,13 +100,13 @@ class Search:
 
     def accept(self, finding: Finding) -> None:
         self.findings.append(finding)
-        self.pods_left -= len(finding.landings)
-        for candidate in finding.nodes:
+        self.pods_planned += len(finding.landings)
+        for candidate in finding.retired:
             self.undecided.pop(candidate.name, None)
             self.stays.pop(candidate.name, None)
             self.above_minimum[candidate.group.name] -= candidate.group.name not in finding.buys
         for name, count in finding.buys.items():
-            self.above_minimum[name] -= max(0, sum(each.group.name == name for each in finding.nodes) - count)
+            self.above_minimum[name] -= max(0, sum(each.group.name == name for each in finding.retired) - count)
 
     def hardest(self, candidate: Candidate) -> float:
         """Nodes are drained in falling order of this."""
@@ -111,7 +135,7 @@ class Search:
         return played
 
     def swap(
-        self, reason: Reason, nodes: Sequence[Candidate], buys: Mapping[str, int], all_or_none: bool = True
+        self, reason: Reason, nodes: Sequence[Candidate], buys: Mapping[str, int], stuck: Stuck = "fails"
     ) -> Steps[Finding]:
         """Adds the new nodes and vacates the old. The finding has those that could go; the caller may roll back."""
         finding = Finding(reason, [], buys)
@@ -122,8 +146,11 @@ class Search:
             if played.why is None:
                 finding.nodes.append(candidate)
                 finding.landings += played.landings
-            elif all_or_none:
+            elif stuck == "fails":
                 return Finding(reason, [], buys)
+            elif stuck == "straggles" and played.why.reason == NO_PLACE:
+                finding.stragglers.append(candidate)
+                self.rehearsal.set_open([candidate.row], False)
         self.rehearsal.set_open(added, False)
         return finding
 

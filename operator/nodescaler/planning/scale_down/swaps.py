@@ -12,12 +12,15 @@ from nodescaler.cluster.node import ZONE
 from nodescaler.planning.scale_down import removal
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.market import Basket
-from nodescaler.planning.scale_down.search import Finding, Search
+from nodescaler.planning.scale_down.search import Finding, Search, Stuck
 from nodescaler.planning.scale_down.steps import Steps
 
 _DISTURBANCE_THAT_DOUBLES = 12.0
 """Per retired node: with this much, a move must save twice the policy's margin."""
 _LOST_WISH = 20.0
+_MARGIN_IN_CHURN = 1 / 3
+_FEW_EVICTIONS = 100
+_NODES_PER_TIGHT_SWAP = 50
 
 
 class Proposal(NamedTuple):
@@ -59,7 +62,17 @@ def ceiling_for(search: Search, nodes: Sequence[Candidate], given: float = 0.0, 
     """The most that replacements for these nodes may cost."""
     trouble = (sum(map(search.disturbance, nodes)) + _LOST_WISH * wishes_lost) / len(nodes)
     margin = nodes[0].group.policy.scale_down.min_saving_percent / 100 * (1 + trouble / _DISTURBANCE_THAT_DOUBLES)
+    if _would_churn(search, nodes):
+        margin = max(margin, _MARGIN_IN_CHURN)
     return (price_of(nodes) - given) * (1 - margin) - 1e-9
+
+
+def _would_churn(search: Search, nodes: Sequence[Candidate]) -> bool:
+    """Whether the evictions of an hour would outnumber the pods."""
+    if not (lately := search.evicted_lately):
+        return False
+    planned = search.pods_planned + sum(len(each.movers) for each in nodes)
+    return lately + planned > max(_FEW_EVICTIONS, search.pods)
 
 
 def keeps_minimum(search: Search, nodes: Iterable[Candidate], buys: Mapping[str, int]) -> bool:
@@ -69,7 +82,7 @@ def keeps_minimum(search: Search, nodes: Iterable[Candidate], buys: Mapping[str,
 
 def is_worth_it(search: Search, finding: Finding, given: float | None) -> bool:
     """A `given` of None waives the margin."""
-    if not finding.nodes or not keeps_minimum(search, finding.nodes, finding.buys):
+    if not finding.nodes or not keeps_minimum(search, finding.retired, finding.buys):
         return False
     return given is None or cost_of(search, finding.buys) <= ceiling_for(
         search, finding.nodes, given, finding.wishes_lost
@@ -81,11 +94,12 @@ def settle(
     nodes: Sequence[Candidate],
     buys: Mapping[str, int],
     given: float | None = 0.0,
-    all_or_none: bool = True,
+    stuck: Stuck = "fails",
 ) -> Steps[bool]:
     start = search.rehearsal.checkpoint()
-    finding = yield from search.swap("Replaced", nodes, buys, all_or_none)
-    if not is_worth_it(search, finding, given):
+    finding = yield from search.swap("Replaced", nodes, buys, stuck)
+    finding.is_tight = _is_tight(search, finding)
+    if not is_worth_it(search, finding, given) or (finding.is_tight and not may_be_tight(search)):
         search.rehearsal.roll_back(start)
         return False
     finding.given = given or 0.0
@@ -93,6 +107,17 @@ def settle(
     for name, count in buys.items():
         search.market.allowance.take(search.situation.groups[name], count)
     return True
+
+
+def _is_tight(search: Search, finding: Finding) -> bool:
+    """Whether it counts on the gaps in other nodes."""
+    need = search.amounts(pod for each in finding.nodes for pod in each.movers)
+    return bool((need > search.market.room_of(finding.buys)).any())
+
+
+def may_be_tight(search: Search) -> bool:
+    """The new nodes of one such move attract the pods of the others, which upsets a small cluster's plans."""
+    return sum(each.is_tight for each in search.findings) <= len(search.situation.managed) // _NODES_PER_TIGHT_SWAP
 
 
 def offers_for(search: Search, candidate: Candidate, among: Mask) -> list[Mapping[str, int]]:

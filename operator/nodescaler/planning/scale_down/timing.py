@@ -54,7 +54,7 @@ class Timetable:
         return cleared
 
     def schedule(self, finding: Finding) -> Move:
-        groups, nodes = self.search.situation.groups, finding.nodes
+        groups, nodes = self.search.situation.groups, finding.retired
         since = max(self._since(each, finding.reason) for each in nodes)
         waits = [wait for each in nodes for wait in self._waits(each.group, finding.reason, since)]
         due, reason, cause = max(waits, default=(since, "", ""))
@@ -62,7 +62,7 @@ class Timetable:
         timed = Why(reason, f"not before {timestamp(due)}: {cause}") if self.now < due else None
         held = (_why_held(group) for group in (*(each.group for each in nodes), *map(groups.__getitem__, finding.buys)))
         waits_for = next(filter(None, held), None) or timed or self._start(finding)
-        saving = sum(each.group.price for each in nodes) - sum(
+        saving = sum(each.group.price for each in finding.nodes) - sum(
             groups[name].price * n for name, n in finding.buys.items()
         )
         evictions = sum(len(each.evictions) for each in nodes)
@@ -107,7 +107,7 @@ class Timetable:
                 return Why("NoReplacement", f"the group {name} has no room for its replacement until others are done")
         for name, count in finding.buys.items():
             self.allowance.take(groups[name], count)
-        for candidate in finding.nodes:
+        for candidate in finding.retired:
             self._take(candidate.group, finding.reason)
         return None
 

@@ -7,14 +7,17 @@ from nodescaler.cluster.group import ARRIVING, Group, Member, State, Why
 from nodescaler.planning.results import Stay
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.marks import Mark, Purchase
-from nodescaler.planning.scale_down.rehearsal import ATTEMPTS
+from nodescaler.planning.scale_down.rehearsal import NO_PLACE
 from nodescaler.planning.scale_down.removal import at_minimum
 from nodescaler.planning.scale_down.rotation import drift
 from nodescaler.planning.scale_down.search import Search
+from nodescaler.planning.scale_down.sequence import best_order, empty_in_order, in_turn
 from nodescaler.planning.scale_down.steps import Steps
 
 _NO_SAVING = Why("NoSaving", "the nodes that were to go with it cannot, and alone it saves nothing")
-_MOST_TOGETHER = 100
+_MANY = 10
+"""Of so many nodes that go together, one that is left over shows no misjudgment."""
+_RECEIVING = Why("Receiving", "pods of nodes that are leaving are expected on it")
 _REPLACEMENT = Why("Replacement", "it was bought to take the pods of nodes that are leaving")
 
 
@@ -33,11 +36,10 @@ def reseat(search: Search, underway: Underway) -> Steps[None]:
     rehearsal, budgets = search.rehearsal, search.judge.budgets
     leaving = [each.row for each in (*underway.draining, *underway.replacing)]
     rehearsal.set_open(leaving, False)
+    yield from empty_in_order(search, in_turn(search, underway.draining))
     for candidate, mark in underway.draining.items():
         underway.leaving[candidate.name] = Why("Draining", f"it is being drained ({mark.reason})")
         search.above_minimum[candidate.group.name] -= 1
-        yield from search.vacate(candidate, attempts=ATTEMPTS)
-        rehearsal.set_open([candidate.row], False)
         for pod in candidate.evictions:
             budgets.claim(pod)
     by_purchase: dict[tuple[float, str], tuple[Purchase, list[Candidate]]] = {}
@@ -59,6 +61,14 @@ def reseat(search: Search, underway: Underway) -> Steps[None]:
         else:
             _abandon(search, underway, candidate, why)
     rehearsal.commit()
+    _keep_receivers(search)
+
+
+def _keep_receivers(search: Search) -> None:
+    """A soft taint on a node that the drains count on would send their pods elsewhere."""
+    for candidate in [each for each in search.undecided.values() if search.has_guests(each)]:
+        if candidate.node.uid not in search.memory.timers:
+            search.keep(candidate, _RECEIVING)
 
 
 def _follow(search: Search, underway: Underway, purchase: Purchase, nodes: list[Candidate]) -> Steps[list[Candidate]]:
@@ -70,7 +80,7 @@ def _follow(search: Search, underway: Underway, purchase: Purchase, nodes: list[
     coming = {g.name: min(purchase.buys[g.name], len(g.having(*ARRIVING))) for g in groups if g.having(*ARRIVING)}
     if coming and search.situation.now < deadline:
         search.look_again(deadline)
-        yield from search.swap("Replaced", nodes, coming, all_or_none=False)
+        yield from search.swap("Replaced", nodes, coming, "stays")
         for candidate in nodes:
             _hold(search, underway, candidate, f"it waits for new nodes of {', '.join(coming)}")
         return []
@@ -84,23 +94,18 @@ def _follow(search: Search, underway: Underway, purchase: Purchase, nodes: list[
 
 def _find_room(search: Search, underway: Underway, supplied: list[Candidate]) -> Steps[dict[Candidate, Why]]:
     """Gives the nodes whose pods find none. They wait for the others, whose pods may land better than foreseen."""
-    supplied.sort(key=lambda each: -search.hardest(each))
-    running = [each for each in supplied if each.member.state is State.READY]
-    is_few = len(running) > 1 and sum(len(each.movers) for each in running) <= _MOST_TOGETHER
-    all_fit = is_few and (yield from search.vacate(*running, attempts=ATTEMPTS)).why is None
     search.rehearsal.set_open((each.row for each in supplied), False)
-    stuck = {}
-    for candidate in supplied:
-        why = at_minimum(candidate) if search.above_minimum[candidate.group.name] <= 0 else None
-        if not (why or all_fit) and candidate in running:
-            why = (yield from search.vacate(candidate, attempts=ATTEMPTS)).why
-            search.rehearsal.set_open([candidate.row], False)
-        if why:
-            stuck[candidate] = why
+    needed, free = {}, []
+    for candidate in in_turn(search, supplied):
+        if search.above_minimum[candidate.group.name] <= 0:
+            needed[candidate] = at_minimum(candidate)
         else:
-            underway.ready.append(candidate)
             search.above_minimum[candidate.group.name] -= 1
-    return stuck
+            free.append(candidate)
+    order, stuck = yield from best_order(search, free)
+    search.above_minimum.update(each.group.name for each in stuck)
+    underway.ready = [each for each in order if each not in stuck]
+    return needed | stuck
 
 
 def _would_not_pay(
@@ -121,13 +126,13 @@ def _hold(search: Search, underway: Underway, candidate: Candidate, message: str
 
 def _abandon(search: Search, underway: Underway, candidate: Candidate, why: Why) -> None:
     """A node that is merely left over is planned for again at once. A plan that fails again could buy for ever."""
-    del underway.replacing[candidate]
+    purchase = underway.replacing.pop(candidate).purchase
     underway.abandoned[candidate.name] = why
     search.keep(candidate, why)
     memory, now = search.memory, search.situation.now
-    if why.reason in ("NoPlaceToMovePods", _NO_SAVING.reason):
+    if why is _NO_SAVING or (why.reason == NO_PLACE and (not purchase or purchase.nodes < _MANY)):
         memory.note_misjudgment(now)
-    is_left_over = why.reason == "NoPlaceToMovePods" and candidate.node.uid not in memory.setbacks
+    is_left_over = why.reason == NO_PLACE and candidate.node.uid not in memory.setbacks
     pause = 1.0 if is_left_over else candidate.group.policy.scale_down.delay_after_failure
     memory.set_back(candidate.node, Stay(why), now, pause)
     search.look_again(memory.setbacks[candidate.node.uid].until)
