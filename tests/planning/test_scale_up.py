@@ -298,3 +298,33 @@ def test_intricate_pods_take_turns_and_hold_up_no_ordinary_one():
         served.append({each.name for each in scene.scale_up().seats})
     assert [("plain" in names, len(names)) for names in served] == [(True, 3)] * 5
     assert (len(set().union(*served)), scene.inventories["a"].target) == (11, 1)
+
+
+def crowded_zone():
+    """Zones a and b have room, and c has none."""
+    return [*(node(f"{zone}-1", labels={ZONE: zone}) for zone in "abc"), pod("old", cpu=4, on="c-1")]
+
+
+def test_pods_that_spread_get_nodes_only_in_the_zone_that_is_full():
+    scene = Scene(zoned("abc"), crowded_zone(), replicas("web", 12, topologySpreadConstraints=spread("web")))
+    assert scene.orders() == {"c": 1}
+    scene.now += 60
+    plan = scene.scale_up()
+    assert (plan.increases, plan.unschedulable, len(plan.seats)) == ((), (), 12)
+
+
+def test_no_pod_keeps_a_seat_ahead_of_its_skew_if_the_full_zone_gets_no_node():
+    groups = [*zoned("ab"), group("c", size("500m"), labels={ZONE: "c"})]
+    plan = Scene(groups, crowded_zone(), replicas("web", 9, topologySpreadConstraints=spread("web"))).scale_up()
+    assert (plan.increases, len(plan.seats), len(plan.unschedulable[0].pods)) == ((), 2, 7)
+
+
+def test_in_a_burst_pods_that_spread_together_get_a_node_each_where_that_costs_nothing():
+    twins = replicas("web", 9, cpu="250m", topologySpreadConstraints=spread("web"))
+    plan = Scene(zoned("abc", size(16, "64Gi")), twins, replicas("other", 170, cpu="950m")).scale_up()
+    assert len({seat.node for each, seat in plan.seats.items() if each.owner.name == "web"}) == 9
+
+
+def test_dealing_pods_over_nodes_buys_no_more_of_them():
+    twins = replicas("web", 90, cpu="500m", memory="100Mi", topologySpreadConstraints=spread("web"))
+    assert Scene(zoned("abc", size(16)), twins).orders() == {"a": 1, "b": 1, "c": 1}

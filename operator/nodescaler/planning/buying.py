@@ -14,8 +14,8 @@ from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.balance import balanced
 from nodescaler.planning.kinds import by_kind
-from nodescaler.planning.lots import Lots, as_problem
-from nodescaler.planning.mix import solve
+from nodescaler.planning.lots import Lot, Lots, as_problem, dealing_twins
+from nodescaler.planning.mix import Bin, Problem, pods_in, solve
 from nodescaler.planning.new_nodes import add_node, add_nodes, add_options
 from nodescaler.planning.placing import Placed, place_as_proposed, place_tightly
 from nodescaler.scheduling import fit, node_resources
@@ -113,7 +113,7 @@ class _Market:
         if not lots.all:
             return
         problem = as_problem(snapshot, lots.all, self.groups, self.options, self.allowance, self.margin)
-        bins = balanced(solve(problem, self.effort), problem, self.groups, self.allowance)
+        bins = balanced(self._solve(problem, lots.all), problem, self.groups, self.allowance)
         groups = [self.groups[each.group] for each in bins]
         rows = add_nodes(snapshot, {self._name(group): group for group in groups})
         self.bought |= zip(rows, groups, strict=True)
@@ -123,6 +123,14 @@ class _Market:
         for kind in kinds:
             place_as_proposed(snapshot, {pod: proposed[pod] for pod in kind if pod in proposed}, self.placed)
         self._return_unused(rows)
+
+    def _solve(self, problem: Problem, lots: list[Lot]) -> list[Bin]:
+        """In a burst, twins are dealt over the nodes, unless that costs more than the margin does."""
+        if self.margin and any(lot.twins for lot in lots):
+            dealt, plain = solve(dealing_twins(problem, lots), self.effort), solve(problem, effort=0)
+            if pods_in(dealt) >= pods_in(plain) and problem.cost(dealt) <= problem.cost(plain) * (1 + self.margin):
+                return dealt
+        return solve(problem, self.effort)
 
     def _buy_one_by_one(self, kind: list[Pod], permitted: Mask) -> None:
         """The plain way, which is always valid: a node of the group that holds these pods most cheaply, and again."""

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from nodescaler.cluster.group import Group, State
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.pod import Pod
+from nodescaler.planning import skew
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.buying import Purchase, buy, by_priority
 from nodescaler.planning.demand import under_notice
 from nodescaler.planning.eligibility import doubted, why_closed, why_halted
 from nodescaler.planning.kinds import by_kind
 from nodescaler.planning.new_nodes import add_nodes
-from nodescaler.planning.placing import place_tightly
+from nodescaler.planning.placing import Placed, place_tightly
 from nodescaler.planning.results import Health, Increase, Obstacle, Seat, Trigger
 from nodescaler.planning.seating import Seating, add_arrivals, identity, seat
 from nodescaler.planning.situation import Situation
@@ -73,6 +74,24 @@ class Draft:
         placed, left = seat(self.snapshot, kinds, self._usable(groups), self.seating)
         self.seats |= {pod: self.snapshot.nodes[row].name for pod, row in placed.items()}
         return left
+
+    def seat_ahead(self, pods: list[Pod]) -> Placed:
+        """Of pods that are left, those that only their skew keeps from room that there is."""
+        ahead: Placed = {}
+        if spreading := [pod for pod in pods if pod.shape.spread]:
+            snapshot, usable, skipped = self.snapshot, self._usable(None), self.skipped()
+            growing = [group for name, group in self.situation.groups.items() if name not in skipped]
+            for kind in by_kind(snapshot, spreading):
+                ahead |= skew.seat_ahead(snapshot, kind, usable, growing, partial(self.seating.row_of, snapshot))
+            self.seats |= {pod: snapshot.nodes[row].name for pod, row in ahead.items()}
+        return ahead
+
+    def confirm(self, ahead: Placed) -> list[Pod]:
+        """Gives the pods that lose such a seat again."""
+        refused = skew.confirm(self.snapshot, ahead)
+        for pod in refused:
+            del self.seats[pod]
+        return refused
 
     def buy(
         self, pods: list[Pod], trigger: Trigger, groups: Sequence[Group] | None = None, margin: float = 0.0

@@ -1,6 +1,7 @@
 """States pods, with their constraints, as the numbers that the mix is solved on."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,12 +19,16 @@ from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.kinds import dealt
 from nodescaler.planning.mix import Problem
 from nodescaler.planning.prices import size
+from nodescaler.planning.skew import own_spreads
 from nodescaler.scheduling import fit
 from nodescaler.scheduling.pod_topology_spread import tally, with_key
 
 _ANY_NUMBER = 10**6
 _NODES_TO_PART_REPLICAS = 3
-_LARGE_NODE_SURCHARGE = 0.6  # on a node that could hold all the pods
+_LARGE_NODE_SURCHARGE = 6
+"""In margins, on a node that could hold all the pods."""
+_NODES_PER_LARGEST = 2.5
+"""A plan may have this many times the nodes that it would have of the largest size."""
 
 
 @dataclass
@@ -36,6 +41,8 @@ class Lot:
     per_node: int = _ANY_NUMBER
     exclusive: list[Hashable] = field(default_factory=list)
     """Host ports and anti-affinity terms: a node takes one pod of all the lots that share one."""
+    twins: int = 0
+    """The pods of all the lots that its kind was shared out over."""
 
 
 def admitted(snapshot: Snapshot, pod: Pod, options: list[int]) -> Mask:
@@ -63,7 +70,7 @@ class Lots:
         if not allowed.any():
             return
         apart = [term for term in pod.shape.anti_affinity if snapshot.selects(term.selector, pod)]
-        spreads = [each for each in pod.shape.spread if each.selector.labels and snapshot.selects(each.selector, pod)]
+        spreads = own_spreads(snapshot, pod)
         exclusive = [*(port[:2] for port in pod.shape.ports), *(t for t in apart if t.topology_key == HOSTNAME)]
         caps = [self._per_host(pod, spread) for spread in spreads if spread.topology_key == HOSTNAME]
         lot = Lot(dealt(pods), allowed, 1 if exclusive else min(caps, default=_ANY_NUMBER), [*exclusive])
@@ -116,7 +123,12 @@ class Lots:
             heapq.heapreplace(heap, (count + 1, load, domain))
         for domain, pods in shares.items():
             self._load[domain] += round(len(pods) * size(pods[0]) * 10_000)
-            yield replace(lot, pods=pods, allowed=lot.allowed & np.array([each == domain for each in domains]))
+            yield replace(
+                lot,
+                pods=pods,
+                allowed=lot.allowed & np.array([each == domain for each in domains]),
+                twins=len(lot.pods),
+            )
 
 
 def as_problem(
@@ -166,13 +178,23 @@ def _with_margin(problem: Problem, resources: list[int], margin: float) -> Probl
     largest = (needs[:, None, :] * problem.allowed[:, :, None]).max(axis=0)  # no pod is pushed onto a larger node
     room[:, resources] = np.maximum(largest, room[:, resources] * (1 - margin))
     share = (room[:, resources] / (problem.counts @ needs.astype(float)).clip(1)).min(axis=1).clip(max=1)
-    return replace(problem, room=room, prices=problem.prices * (1 + _LARGE_NODE_SURCHARGE * share))
+    return replace(problem, room=room, prices=problem.prices * (1 + _LARGE_NODE_SURCHARGE * margin * share))
+
+
+def dealing_twins(problem: Problem, lots: Sequence[Lot]) -> Problem:
+    """The scheduler counts a node's nominees in its skew, so pods that spread together seldom share a node."""
+    nodes = _NODES_PER_LARGEST * _fewest_nodes(problem)
+    caps = [math.ceil(lot.twins / nodes) if lot.twins else _ANY_NUMBER for lot in lots]
+    return replace(problem, per_node=np.minimum(problem.per_node, caps))
+
+
+def _fewest_nodes(problem: Problem) -> float:
+    return float((problem.counts @ problem.needs.astype(float) / problem.room.max(axis=0).clip(1)).max())
 
 
 def _parting_replicas(problem: Problem, lots: Sequence[Lot]) -> Problem:
     """Where several nodes are bought anyway, none takes more than half of a controller's replicas."""
-    fewest_nodes = (problem.counts @ problem.needs.astype(float) / problem.room.max(axis=0).clip(1)).max()
-    if fewest_nodes < _NODES_TO_PART_REPLICAS:
+    if _fewest_nodes(problem) < _NODES_TO_PART_REPLICAS:
         return problem
     halves = np.where([_has_replicas(lot.pods) for lot in lots], (problem.counts + 1) // 2, _ANY_NUMBER)
     return replace(problem, per_node=np.minimum(problem.per_node, halves))

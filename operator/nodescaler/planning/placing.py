@@ -44,19 +44,28 @@ def place_tightly(snapshot: Snapshot, pods: list[Pod], among: Mask, placed: Plac
     done, refused = 0, []
     independent = bool(pods) and fit.is_independent(snapshot, pods[0])
     while done < len(pods):
-        rows = np.flatnonzero(fit.fitting(snapshot, pods[done], among))
-        if not len(rows):
+        rows = tightest_first(
+            snapshot, fit.fitting(snapshot, pods[done], among), len(pods) - done if independent else 1
+        )
+        if not rows:
             if not pods[done].claims:
                 break
             refused.append(pods[done])
             done += 1
             continue
-        room = sum((snapshot.free[r][rows] * rate for r, rate in RATES.items() if r in snapshot.free), rows * 0.0)
-        for row in rows[np.argsort(room, kind="stable")[: len(pods) - done if independent else 1]].tolist():
+        for row in rows:
             for pod in pods[done : done + (node_resources.copies(snapshot, pods[0], row) if independent else 1)]:
                 _take(snapshot, pod, row, placed)
                 done += 1
     return refused + pods[done:]
+
+
+def tightest_first(snapshot: Snapshot, among: Mask, most: int = 1) -> list[int]:
+    if not len(rows := np.flatnonzero(among)):
+        return []
+    room = sum((snapshot.free[r][rows] * rate for r, rate in RATES.items() if r in snapshot.free), rows * 0.0)
+    ordered: list[int] = rows[np.argsort(room, kind="stable")[:most]].tolist()
+    return ordered
 
 
 def _take(snapshot: Snapshot, pod: Pod, row: int, placed: Placed) -> None:

@@ -22,7 +22,7 @@ _LONGEST_LANDING_SECONDS = 10.0
 _SHOW_REFUSAL_SECONDS = 30.0
 _LEFTOVER_SHARE = 0.25
 _FEW_PODS = 20
-_FIRST_MARGIN, _SECOND_MARGIN = 0.03, 0.14
+_FIRST_MARGIN, _SECOND_MARGIN = 0.03, 0.16
 
 
 def plan_scale_up(situation: Situation, health: Health, seating: Seating | None = None) -> tuple[ScaleUp, Snapshot]:
@@ -36,10 +36,7 @@ def plan_scale_up(situation: Situation, health: Health, seating: Seating | None 
     draft.raise_to_minimums()
 
     kinds, hopeless, postponed = take_turns(draft, keyed_by_kind(draft.snapshot, demand.counted))
-    left = draft.seat(list(kinds.values()))
-    waiting = _too_early_to_tell(draft, left)
-    left = [pod for pod in left if pod not in waiting]
-    left = draft.buy(left, "PendingPods", margin=_margin(left, seating))
+    left, waiting = _serve(draft, kinds)
     refused = _believe_the_scheduler(draft, kinds)
     _replace_interrupted(draft)
     for spare, groups in headroom(situation):
@@ -58,6 +55,19 @@ def plan_scale_up(situation: Situation, health: Health, seating: Seating | None 
         revisit_at=situation.now if postponed or waiting else demand.next_due,
     )
     return result, draft.snapshot
+
+
+def _serve(draft: Draft, kinds: Kinds) -> tuple[list[Pod], dict[Pod, None]]:
+    """Seats the pods and buys for the rest. Gives those that nothing helps, and those that wait for a later pass."""
+    left = draft.seat(list(kinds.values()))
+    ahead = draft.seat_ahead(left)
+    left = [pod for pod in left if pod not in ahead]
+    waiting = _too_early_to_tell(draft, left)
+    left = [pod for pod in left if pod not in waiting]
+    left = draft.buy(left, "PendingPods", margin=_margin(left, draft.seating))
+    undecided = {pod.shape for pod in waiting}
+    refused = draft.confirm({pod: row for pod, row in ahead.items() if pod.shape not in undecided})
+    return left + draft.buy(refused, "PendingPods"), waiting
 
 
 def _result(increases: tuple[Increase, ...], stuck: tuple[Stuck, ...], some_await: bool) -> Result:
@@ -133,11 +143,7 @@ def _believe_the_scheduler(draft: Draft, kinds: Kinds) -> list[Stuck]:
     """It may refuse a pod by a rule that we cannot see. Then say so, and after a while try one node, once."""
     seating, now = draft.seating, draft.situation.now
     patience = draft.situation.policy.scale_up.distrust_after
-    seated = {
-        key: pods
-        for key, kind in kinds.items()
-        if (pods := [pod for pod in kind if pod in draft.seats and draft.seat_of(draft.seats[pod]).state == "ready"])
-    }
+    seated = {key: pods for key, kind in kinds.items() if (pods := _expected_to_land(draft, kind))}
     # The clock runs for one pod: a kind that always has some pod about to be bound is not being refused.
     watched = {key: (key, identity(min(pods, key=lambda pod: (pod.created, pod.name)))) for key, pods in seated.items()}
     seating.refused = {each: seating.refused.get(each, now) for each in watched.values()}
@@ -158,6 +164,13 @@ def _believe_the_scheduler(draft: Draft, kinds: Kinds) -> list[Stuck]:
         for key, pods in seated.items()
         if waited[key] >= min(patience, _SHOW_REFUSAL_SECONDS) and (said := pods[0].waiting)
     ]
+
+
+def _expected_to_land(draft: Draft, kind: list[Pod]) -> list[Pod]:
+    """Those seated on ready nodes. Pods that spread may have to wait for their twins' nodes."""
+    seated = [pod for pod in kind if pod in draft.seats]
+    ready = [pod for pod in seated if draft.seat_of(draft.seats[pod]).state == "ready"]
+    return [] if kind[0].shape.spread and len(ready) < len(seated) else ready
 
 
 def _replace_interrupted(draft: Draft) -> None:

@@ -60,6 +60,9 @@ class Seating:
         parts["places"] = {name: places.copy() for name, places in self.places.items()}
         return Seating(**parts)
 
+    def row_of(self, snapshot: Snapshot, pod: Pod) -> int | None:
+        return snapshot.rows.get(self.seats.get(identity(pod), ""))
+
     def was_ordered_for(self, pod: Pod) -> bool:
         return self.seats.get(identity(pod), "").startswith("ordered:")
 
@@ -141,7 +144,7 @@ def _sweep(
     placed: Placed = {}
 
     def keep_seats(kind: list[Pod]) -> None:
-        rows = ((pod, snapshot.rows.get(seating.seats.get(identity(pod), ""))) for pod in kind if pod not in placed)
+        rows = ((pod, seating.row_of(snapshot, pod)) for pod in kind if pod not in placed)
         place_as_proposed(snapshot, {pod: row for pod, row in rows if row is not None and among[row]}, placed)
 
     def find_seats(kind: list[Pod]) -> list[Pod]:

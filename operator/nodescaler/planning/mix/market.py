@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nodescaler.planning.mix.problem import Bin, Floats, Ints, Mask, Problem
+from nodescaler.planning.mix.problem import Bin, Floats, Ints, Mask, Problem, pods_in
 
 MOST_ROOM = 2**51  # Floats count exactly, in halves, up to here.
 TIE_BREAK = 1e-5  # of a typical price
@@ -144,7 +144,6 @@ class Market:
         return float(cost / (guide.worth[self.kinds] @ self.counts) - 1)
 
     def grade(self, bins: Sequence[Bin]) -> Grade:
-        pods = sum(count * bin.repeats for bin in bins for _, count in bin.pods)
         groups, repeats = [bin.group for bin in bins], [bin.repeats for bin in bins]
         cost, size = float(self.prices[groups] @ repeats), float(self.sizes[groups] @ repeats)
-        return Grade(-pods, round(cost, 9), sum(repeats), round(size, 9))
+        return Grade(-pods_in(bins), round(cost, 9), sum(repeats), round(size, 9))

@@ -1,6 +1,6 @@
 """The question and the answer: S kinds of pod, G groups, R resources and L shared limits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,9 @@ class Problem:
             homes &= need[:, None] <= np.maximum(room, 0)
         return homes
 
+    def cost(self, bins: Iterable["Bin"]) -> float:
+        return sum(self.prices.item(bin.group) * bin.repeats for bin in bins)
+
 
 @dataclass(frozen=True)
 class Bin:
@@ -39,3 +42,7 @@ class Bin:
     group: int
     pods: tuple[tuple[int, int], ...]  # (kind, how many)
     repeats: int
+
+
+def pods_in(bins: Iterable[Bin]) -> int:
+    return sum(count * bin.repeats for bin in bins for _, count in bin.pods)
