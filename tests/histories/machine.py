@@ -21,14 +21,15 @@ QUICK_POLICY = {
     "repair": {"unreadyTime": "8s", "interval": "3s"},
 }
 GROUPS = {
-    "small": {"cpu": 2, "price": 1.0},
-    "large": {"cpu": 8, "price": 3.0},
-    "medium": {"cpu": 4, "price": 1.7, "labels": {"disk": "fast"}},
+    "small": {"cpu": 2, "price": 1.0, "labels": {objects.ZONE: "a"}},
+    "large": {"cpu": 8, "price": 3.0, "labels": {objects.ZONE: "b"}},
+    "medium": {"cpu": 4, "price": 1.7, "labels": {"disk": "fast", objects.ZONE: "b"}},
 }
 APPS = {
     "web": {"cpu": "900m"},
     "batch": {"cpu": "1500m", "grace": 8},
     "apart": {"cpu": "400m", "affinity": objects.affinity("apart")},
+    "spread": {"cpu": "700m", "topologySpreadConstraints": objects.spread("spread")},
     "picky": {"cpu": "1", "nodeSelector": {"disk": "fast"}},
     "guarded": {"cpu": "500m", "annotations": {SAFE_TO_EVICT: "false"}},
     "giant": {"cpu": "5"},
@@ -71,7 +72,7 @@ class Histories(RuleBasedStateMachine):
 
     @initialize(
         first=st.tuples(pools, pools, pools),
-        replicas=st.tuples(one_of([3, 1, 5]), one_of([0, 1]), one_of([0, 0, 2])),
+        replicas=st.tuples(one_of([3, 1, 5]), one_of([0, 1]), one_of([0, 0, 2]), one_of([0, 3, 0])),
         has_daemon=st.booleans(),
         has_stranger=st.booleans(),
         policy=policies,

@@ -4,7 +4,7 @@ from math import inf
 
 from tests.histories.world import Broken
 from tests.histories.world.api_server import is_ready, is_terminating
-from tests.histories.world.kubernetes import fits, is_daemon, name_of, node_of
+from tests.histories.world.kubernetes import fits, is_daemon, keeps_skew, name_of, node_of
 from tests.histories.world.referee import Wishes, marks_on
 
 QUIET_SECONDS = 20.0
@@ -36,7 +36,8 @@ def _could_help(world, pool, pod):
     others = [node for name, node in world.nodes.items() if name not in owned]
     has_room = pool.target < wishes.of(pool.name, "maxSize", inf)
     has_room = has_room and world.referee.within_limits(wishes, pool, 1, others, _DEAREST_ESTIMATE)
-    return has_room and (pod is None or fits(pod, pool.blank_node("next"), daemons))
+    node, others = pool.blank_node("next"), (world.nodes.values(), world.pods.values())
+    return has_room and (pod is None or (fits(pod, node, daemons) and keeps_skew(pod, node, *others)))
 
 
 def loose_ends(world):

@@ -60,6 +60,26 @@ def test_a_group_that_planning_fails_on_is_closed_and_its_pods_go_to_another(wor
         assert world.condition("Ready", "odd")["reason"] == "InternalError"
 
 
+@pytest.mark.parametrize("needs_pending_pods", [False, True])
+def test_a_node_whose_pod_planning_fails_on_is_kept_and_stops_no_scaling(world, monkeypatch, needs_pending_pods):
+    def is_odd(draft, pods):
+        residents = (pod for each in draft.snapshot.residents for pod in each)
+        return (pods or not needs_pending_pods) and any(pod.name == "odd" for pod in residents)
+
+    trip_after_buying(monkeypatch, is_odd)
+    world.policy(**QUICK_POLICY)
+    world.group("a", nodes=1)
+    world.api.put("pods", pod("odd", on="a-1", annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}))
+    world.app("web", 2, cpu=4)
+    world.start()
+    with logging_bugs(world):
+        assert world.until(lambda: len(world.nodes) == 3 and not world.pending) < 60
+        assert "planning failed on node a-1" in world.condition("Ready")["message"]
+        world.scale("web", 0)
+        world.run(120)
+        assert (list(world.nodes), world.counts["evictions"]) == (["a-1"], 0)
+
+
 def test_passes_that_fail_whatever_is_set_aside_show_in_the_status_and_the_health_check(world, monkeypatch):
     monkeypatch.setattr(reconciler, "plan_repairs", trip)
     world.policy()

@@ -62,8 +62,8 @@ async def test_a_pod_under_two_budgets_is_reported_before_anything_is_evicted(si
     assert not [call for call in proxy.calls if steps.evicts(call) or steps.cordons(call)]
 
     name = (await pods(site.client, "web"))[0]["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     with pytest.raises(ApiError, match="more than one PodDisruptionBudget"):
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
         await site.client.create(f"{PODS}/{name}/eviction", eviction)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from nodescaler.kube import watch
 from nodescaler.kube.client import ApiError, Client
-from nodescaler.kube.watch import METADATA_ONLY, Follower
+from nodescaler.kube.watch import Follower
 from nodescaler.sandbox.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
@@ -98,14 +98,6 @@ async def test_custom_objects_are_paged_too(client, cluster, follow, monkeypatch
     assert set(values) == set("abc")
 
 
-async def test_metadata_can_be_followed_alone(client, follow):
-    await client.create(CONFIG_MAPS, item("a", value="large"))
-    follower, values = follow(client, accept=METADATA_ONLY)
-    await eventually(lambda: follower.fresh)
-    await client.create(CONFIG_MAPS, item("b", value="large"))
-    await eventually(lambda: values == {"a": "", "b": ""})
-
-
 @pytest.mark.parametrize("bad", [{"number": "text"}, {"value": "poison"}], ids=["undecodable", "refused by the sink"])
 async def test_a_bad_object_costs_only_itself(client, follow, bad):
     for each in (item("a"), item("bad", **bad), item("c")):
@@ -179,7 +171,7 @@ class Scripted(Client):
         metadata = {"resourceVersion": "1"} | ({"continue": str(page + 1)} if page < 2 else {})
         return msgspec.json.encode({"metadata": metadata, "items": [item("abc"[page])]})
 
-    async def stream(self, path, params, accept):
+    async def stream(self, path, params):
         self.calls += 1
         match self.watch_faults.popleft() if self.watch_faults else None:
             case None:

@@ -320,11 +320,24 @@ def test_no_pod_keeps_a_seat_ahead_of_its_skew_if_the_full_zone_gets_no_node():
 
 
 def test_in_a_burst_pods_that_spread_together_get_a_node_each_where_that_costs_nothing():
-    twins = replicas("web", 9, cpu="250m", topologySpreadConstraints=spread("web"))
-    plan = Scene(zoned("abc", size(16, "64Gi")), twins, replicas("other", 170, cpu="950m")).scale_up()
-    assert len({seat.node for each, seat in plan.seats.items() if each.owner.name == "web"}) == 9
+    twins = replicas("web", 12, cpu="1900m", topologySpreadConstraints=spread("web"))
+    plan = Scene(zoned("abc", size(16, "64Gi")), twins, replicas("other", 200, cpu="950m")).scale_up()
+    assert len({seat.node for each, seat in plan.seats.items() if each.owner.name == "web"}) == 12
 
 
 def test_dealing_pods_over_nodes_buys_no_more_of_them():
     twins = replicas("web", 90, cpu="500m", memory="100Mi", topologySpreadConstraints=spread("web"))
     assert Scene(zoned("abc", size(16)), twins).orders() == {"a": 1, "b": 1, "c": 1}
+
+
+def test_a_burst_gets_its_margin_although_the_pods_that_spread_have_their_seats_already():
+    twins = replicas("web", 4, cpu=2, topologySpreadConstraints=spread("web"))
+    scene = Scene(group("a", size(8), labels={ZONE: "a"}), twins)
+    assert scene.orders() == {"a": 1}
+    scene.add(replicas("other", 3080, cpu="100m", memory="1Mi"))
+    assert scene.orders() == {"a": 39 + 1}
+
+
+def test_a_margin_that_would_cost_a_whole_pods_room_on_each_node_is_done_without():
+    twins = replicas("web", 24, topologySpreadConstraints=spread("web"))
+    assert Scene(zoned("abc"), twins).orders() == {"a": 2, "b": 2, "c": 2}

@@ -29,6 +29,11 @@ def timestamp(instant: float) -> str:
     return datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def micro_timestamp() -> str:
+    """Now, as a Lease spells it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
 def _read_duration(value: object) -> object:
     # Our own code passes seconds as a float. A user's bare 600 is an int, and lacks its unit.
     return value if isinstance(value, float) else duration.seconds(str(value))

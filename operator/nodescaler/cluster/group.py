@@ -83,6 +83,10 @@ class Group:
         return self.resource.metadata.name
 
     @property
+    def policy_name(self) -> str:
+        return self.resource.spec.policy
+
+    @property
     def priority(self) -> int:
         return self.resource.spec.priority
 

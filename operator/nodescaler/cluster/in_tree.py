@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from nodescaler.cluster.selectors import Json, Labels, NodeTerm, Requirement
+from nodescaler.cluster.selectors import Labels, NodeTerm, Requirement
 from nodescaler.cluster.storage import ZONE_LABELS, Disk
+from nodescaler.cluster.wire import Json
 
 
 class _Plugin(NamedTuple):

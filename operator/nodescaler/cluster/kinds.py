@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec import json
+
 from nodescaler.cluster import read_storage, wire
 from nodescaler.cluster.read_node import read_node
 from nodescaler.cluster.read_pod import read_pod
@@ -17,6 +19,10 @@ class Kind(NamedTuple):
     """Gives the record, or None for an object that does not matter."""
     table: str
     field_selector: str = ""
+
+    def decode(self, item: wire.Json) -> Any:
+        """For an object that was read as plain JSON."""
+        return json.decode(json.encode(item), type=self.wire_type)
 
 
 PODS = Kind("Pod", "/api/v1/pods", wire.Pod, read_pod, "pods", "status.phase!=Succeeded,status.phase!=Failed")

@@ -10,9 +10,10 @@ from nodescaler.cluster.pod import AUTOSCALER, MIRROR, STEERING_MANAGER, Owner, 
 from nodescaler.cluster.read_shape import read_shape
 from nodescaler.cluster.read_volumes import PodVolumes, read_volumes
 from nodescaler.cluster.requests import held
-from nodescaler.cluster.selectors import Json, Labels
+from nodescaler.cluster.selectors import Labels
 from nodescaler.cluster.shape import Requests, Shape
 from nodescaler.cluster.sharing import Shared, shared
+from nodescaler.cluster.wire import Json
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _KEPT_ANNOTATIONS = (

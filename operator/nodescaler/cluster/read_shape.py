@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from nodescaler.cluster import limits, wire
 from nodescaler.cluster.requests import requested
 from nodescaler.cluster.selectors import (
-    Json,
     Labels,
     PodSelector,
     Requirement,
@@ -18,6 +17,7 @@ from nodescaler.cluster.selectors import (
 )
 from nodescaler.cluster.shape import AffinityTerm, HostPort, Placement, Preferences, Shape, Spread, Toleration
 from nodescaler.cluster.storage import InlineDisk
+from nodescaler.cluster.wire import Json
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -7,7 +7,7 @@ from msgspec import json
 from nodescaler.api.quantity import thousandths
 from nodescaler.cluster import wire
 from nodescaler.cluster.in_tree import SUCCESSORS, in_tree_disk, migrated_reach
-from nodescaler.cluster.selectors import Json, NodeTerm, Requirement, read_node_terms, read_selector
+from nodescaler.cluster.selectors import NodeTerm, Requirement, read_node_terms, read_selector
 from nodescaler.cluster.sharing import Shared, shared
 from nodescaler.cluster.storage import (
     ANYWHERE,
@@ -20,6 +20,7 @@ from nodescaler.cluster.storage import (
     StorageClass,
     Volume,
 )
+from nodescaler.cluster.wire import Json
 
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _NAMES_ONE_NODE = re.compile(r"(.*[-./_])?(host|node)(-?name|-?id)?", re.IGNORECASE)
@@ -132,4 +133,4 @@ def read_capacity(source: wire.StorageCapacity) -> StorageCapacity | None:
 def read_attachment(source: wire.Loose) -> Attachment:
     spec = source.spec
     volume = spec["source"].get("persistentVolumeName") or ""
-    return Attachment(shared(spec["nodeName"]), shared(spec["attacher"]), volume, bool(source.status.get("attached")))
+    return Attachment(shared(spec["nodeName"]), shared(spec["attacher"]), volume)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
-Json = dict[str, Any]
+from nodescaler.cluster.wire import Json
+
 Labels = Mapping[str, str]
 
 _MOST_ANCHOR_VALUES = 32

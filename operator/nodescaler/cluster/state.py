@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from msgspec import json
 from msgspec.structs import astuple
 
 from nodescaler.cluster.kinds import BY_NAME, NODES, PODS, Kind
 from nodescaler.cluster.node import Node
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.pod_table import PodTable
-from nodescaler.cluster.selectors import Json
 from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.cluster.wire import Json
 
 Listener = Callable[[Kind, Any, Any], None]
 """Told of each change that matters, with the old and the new record; either may be None."""
@@ -44,7 +43,7 @@ class Cluster:
         """Takes in objects as plain JSON with their `kind`. Kinds that are not followed are passed over."""
         for item in objects:
             if kind := BY_NAME.get(item["kind"]):
-                source = json.decode(json.encode(item), type=kind.wire_type)
+                source = kind.decode(item)
                 self.set(kind, key_of(source), kind.read(source))
 
     def set(self, kind: Kind, key: str, record: Any) -> None:

@@ -102,4 +102,3 @@ class Attachment(NamedTuple):
     driver: str
     volume: str
     """Empty for an inline volume."""
-    attached: bool

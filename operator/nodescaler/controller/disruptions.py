@@ -5,24 +5,22 @@ from collections.abc import Iterator
 
 import structlog
 
-from nodescaler.api import status
-from nodescaler.api.base import path
 from nodescaler.cluster.group import Group, Member, State, Why
 from nodescaler.cluster.node import Node
 from nodescaler.controller.context import Context
 from nodescaler.controller.drain import Drain
-from nodescaler.controller.evictions import Evictions, Forecast, Stopped, in_slices
+from nodescaler.controller.evictions import Evictions, Forecast
 from nodescaler.controller.marker import Marker
-from nodescaler.controller.orders import new_id
+from nodescaler.controller.outcomes import abandoned, drained
 from nodescaler.controller.quarantine import bug
 from nodescaler.controller.scan_pace import ScanPace
-from nodescaler.kube.client import ApiError
-from nodescaler.planning.results import Action, Increase, Move, ScaleDown
+from nodescaler.controller.slices import in_slices
+from nodescaler.controller.status_object import downtime
+from nodescaler.planning.results import Increase, Move, ScaleDown
 from nodescaler.planning.scale_down import Memory, scan
 from nodescaler.planning.scale_down.marks import Mark, Purchase
 from nodescaler.planning.scale_down.memory import LONGEST_GAP
 from nodescaler.planning.situation import Situation
-from nodescaler.reporting.words import counted
 
 log = structlog.get_logger()
 _TICK_SECONDS = 0.5
@@ -47,9 +45,9 @@ class Disruptions:
 
     async def run(self) -> None:
         context = self._context
-        downtime = await self._downtime()
+        gap = await downtime(context.client, context.now)
         await self._until_known()
-        self._memory.recall(context.mirror.cluster.nodes.values(), context.now(), downtime)
+        self._memory.recall(context.mirror.cluster.nodes.values(), context.now(), gap)
         watched_at = context.now()
         async with self._tasks:
             self._tasks.create_task(self._evictions.run())
@@ -63,15 +61,6 @@ class Disruptions:
                     watched_at = context.now()
                 await self._marker.catch_up(leave=self._drains.keys())
                 await asyncio.sleep(_TICK_SECONDS if self.latest.leaving else 4 * _TICK_SECONDS)
-
-    async def _downtime(self) -> float:
-        """Since the last operator's heartbeat, which this one is about to overwrite."""
-        try:
-            found = await self._context.client.get(path(status.PLURAL, status.NAME))
-            beat = status.ClusterStatus.model_validate(found.get("status") or {}).heartbeat
-        except (ApiError, ValueError):
-            beat = None
-        return float("inf") if beat is None else max(0.0, self._context.now() - beat)
 
     async def _until_known(self) -> None:
         context, deadline = self._context, self._context.now() + _PROVIDERS_SECONDS
@@ -103,8 +92,10 @@ class Disruptions:
         for name, why in found.abandoned.items():
             if name in self._drains:
                 self._drains[name].stop(why)
-            elif name not in running:
-                self._record_abandoned(situation, name, why)
+            elif (
+                name not in running and (node := situation.managed[name][1].node) and (mark := self._memory.mark(node))
+            ):
+                self._context.record(abandoned(situation, name, mark, why))
         self._marker.aim(dict(self._wanted_marks(situation, found)))
         await self._marker.catch_up(leave=self._drains.keys())
         self._resume_drains(situation, found, running)
@@ -195,53 +186,11 @@ class Disruptions:
                 self._context.fleet.remember(group.name, last_scale_down_failure=now)
             await self._marker.release(node)
         del self._drains[node.name]
-        self._context.record(action := _action(drain, stopped, now))
+        self._context.record(action := drained(drain, stopped, now))
         if action.pods:
             self._memory.note_evictions(len(action.pods), now)
         self._pace.hurry()
 
-    def _record_abandoned(self, situation: Situation, name: str, why: Why) -> None:
-        group, member = situation.managed[name]
-        if mark := member.node and self._memory.mark(member.node):
-            message = f"{name} stays: {why.message}"
-            self._context.record(
-                Action(
-                    new_id(),
-                    "ScaleDown",
-                    mark.reason,
-                    group.name,
-                    situation.now,
-                    message,
-                    "Undone",
-                    why.reason,
-                    nodes=(name,),
-                )
-            )
-
 
 def _is_going(member: Member) -> bool:
     return member.state is State.DELETING or member.machine is None
-
-
-def _action(drain: Drain, stopped: Stopped | None, now: float) -> Action:
-    name, group, reason = drain.node.name, drain.group, drain.mark.reason
-    pods = tuple(pod for pod in drain.exodus.evicted.values() if not pod.is_daemon)
-    machines = (drain.member.machine.id,) if drain.member.machine else ()
-    message = (
-        f"{name} stays: {stopped}" if stopped else f"removed {name} ({reason}), evicting {counted(len(pods), 'pod')}"
-    )
-    return Action(
-        new_id(),
-        "ScaleDown",
-        reason,
-        group.name,
-        now,
-        message,
-        outcome="Done" if stopped is None else "Failed" if stopped.failed else "Undone",
-        cause=stopped.stay.why.reason if stopped else "",
-        nodes_change=0 if stopped else -1,
-        cost_change=0.0 if stopped else -group.price,
-        machines=machines,
-        nodes=(name,),
-        pods=pods,
-    )

@@ -4,24 +4,25 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-import msgspec
 import structlog
 
-from nodescaler.cluster import wire
 from nodescaler.cluster.group import Group, Member, Why
+from nodescaler.cluster.kinds import NODES, PODS
 from nodescaler.cluster.node import TO_BE_DELETED, Node
 from nodescaler.cluster.pod import AUTOSCALER, Pod
 from nodescaler.cluster.read_node import read_node
 from nodescaler.cluster.read_pod import read_pod
 from nodescaler.controller.context import Context
-from nodescaler.controller.evictions import RETRY_SECONDS, Evictions, Exodus, Stopped, evict
+from nodescaler.controller.evictions import Evictions
+from nodescaler.controller.exodus import RETRY_SECONDS, Exodus, Stopped, evict
 from nodescaler.controller.gate import GateClosed
 from nodescaler.controller.node_marks import node_path, write_mark
 from nodescaler.controller.quarantine import bug
 from nodescaler.kube.client import ApiError
 from nodescaler.planning.health import assess_health
 from nodescaler.planning.results import Stay
-from nodescaler.planning.scale_down.candidates import Judge, why_stopped
+from nodescaler.planning.scale_down.candidates import Judge
+from nodescaler.planning.scale_down.keeping import why_stopped
 from nodescaler.planning.scale_down.marks import Mark
 from nodescaler.planning.scale_down.rules import STUCK_AFTER, protection
 from nodescaler.providers.protocol import AnswerLost, ProviderError
@@ -184,9 +185,8 @@ class Drain:
         client = self._context.client
         node = await client.find(node_path(self.node.name))
         listed = await client.list("/api/v1/pods", fieldSelector=f"spec.nodeName={self.node.name}")
-        pods = map(read_pod, msgspec.json.decode(msgspec.json.encode(listed), type=list[wire.Pod]))
-        record = read_node(msgspec.json.decode(msgspec.json.encode(node), type=wire.Node)) if node else None
-        return record, [pod for pod in pods if pod]
+        pods = (read_pod(PODS.decode(item)) for item in listed)
+        return read_node(NODES.decode(node)) if node else None, [pod for pod in pods if pod]
 
     async def _wait(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         deadline = self._context.now() + seconds

@@ -18,53 +18,20 @@ from nodescaler.cluster.state import Cluster
 from nodescaler.controller.gate import OUTDATED, Gate
 from nodescaler.controller.link import Link, Wiring
 from nodescaler.controller.orders import Orders
-from nodescaler.kube.census import names_by_uid
+from nodescaler.controller.polling import CHANGING, beat_of, until_next
+from nodescaler.controller.victims import delete_victims, victims_among
 from nodescaler.kube.client import ApiError
+from nodescaler.kube.listing import names_by_uid
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.groups import Survey
 from nodescaler.planning.repair import disappointments, why_failed
 from nodescaler.planning.results import Action, Increase
 from nodescaler.planning.situation import Situation
-from nodescaler.providers.protocol import AnswerLost, ProviderError, Victim
+from nodescaler.providers.protocol import ProviderError
 
 log = structlog.get_logger()
 REFRESH_SECONDS = 30.0
-_QUICKEST_POLL, _SLOWEST_POLL = 0.4, 10.0
-_PAST_THE_BEAT = 0.001
 _FIRST_READ_SECONDS = 5.0
-_CHANGING = (State.ORDERED, State.CREATING, State.DELETING)
-
-
-def _beat(waited: float) -> float:
-    """A longer wait is polled more slowly, on a common beat, so that groups which fail together are found together."""
-    doublings = int(min(waited / 3, _SLOWEST_POLL) / _QUICKEST_POLL).bit_length() - 1
-    return _QUICKEST_POLL * (1 << max(0, doublings))
-
-
-def _victims(group: Group, members: Sequence[Member]) -> list[Victim]:
-    """Those of their machines that are not going yet. Raises if the decision to delete them no longer holds."""
-    decided = {member.machine.id: member.node and member.node.uid for member in members if member.machine}
-    victims = [
-        Victim(member.machine, member.node)
-        for member in group.members
-        if member.machine and member.machine.id in decided and member.machine.state != "deleting"
-    ]
-    if any(decided[machine.id] != (node and node.uid) for machine, node in victims):
-        raise ProviderError("a machine's node has changed since its deletion was decided")
-    with_nodes = sum(victim.node is not None for victim in victims)
-    if with_nodes and group.target - len(group.having(State.FAILED, State.OVERDUE)) - with_nodes < group.min_size:
-        raise ProviderError(f"the group would fall below its minimum size of {group.min_size}")
-    return victims
-
-
-async def _delete(link: Link, victims: list[Victim]) -> None:
-    """A lost answer is no failure once a reading shows the machines going: their nodes must not be opened again."""
-    try:
-        await link.write("delete", lambda provider: provider.delete(victims))
-    except AnswerLost:
-        ids, reading = {victim.machine.id for victim in victims}, link.reading
-        if not isinstance(reading, Inventory) or any(m.id in ids and m.state != "deleting" for m in reading.machines):
-            raise
 
 
 class Fleet:
@@ -132,20 +99,11 @@ class Fleet:
         """Reads the groups that are due, and tells how long it is until the next one."""
         now, rests = self._wiring.now(), []
         for link in self._links.values():
-            if (since := self._waits_since(link)) is not None:
-                beat = _beat(now - since)
+            if beat := beat_of(link, self._groups.get(link.name), now):
                 if now // beat > link.read_at // beat:
                     self._read_soon(link)
-                rests.append(beat - now % beat + _PAST_THE_BEAT)
+                rests.append(until_next(beat, now))
         return min(rests, default=None)
-
-    def _waits_since(self, link: Link) -> float | None:
-        if isinstance(link.reading, Why):
-            return link.troubled_since
-        coming = self._groups[link.name].having(*_CHANGING) if link.name in self._groups else []
-        if coming or link.memory.order or not link.is_saved:
-            return max([link.written_at, *(member.since for member in coming)])
-        return None
 
     def refresh(self) -> None:
         for link in self._links.values():
@@ -198,7 +156,7 @@ class Fleet:
         if group.memory.learned is not link.memory.learned:
             link.remember(learned=group.memory.learned)
         self._orders.settle(link, group)
-        if group.having(*_CHANGING):
+        if group.having(*CHANGING):
             self._stirred.set()
         if group.inventory:
             failed = {m.machine.id if m.machine else m.since: m for m in disappointments(group)}
@@ -237,8 +195,8 @@ class Fleet:
             await link.confirm()
             await self._wiring.applied.confirm_policy(link.resource.spec.policy)
             group = self._shrinkable(link)
-            if victims := _victims(group, members):
-                await _delete(link, victims)
+            if victims := victims_among(group, members):
+                await delete_victims(link, victims)
             if any(victim.node for victim in victims):
                 link.remember(last_scale_down=self._wiring.now())
 

@@ -1,12 +1,14 @@
 """The loop: look, plan, act, report."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import structlog
 
 from nodescaler.cluster.group import Why
+from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.controller.applied import Applied
 from nodescaler.controller.context import Context
@@ -18,7 +20,7 @@ from nodescaler.controller.repairs import Repairs
 from nodescaler.controller.steering import Steering
 from nodescaler.planning.health import assess_health
 from nodescaler.planning.repair import plan_repairs
-from nodescaler.planning.results import Health, Increase, Result, ScaleUp
+from nodescaler.planning.results import Health, Increase, Repair, Result, ScaleUp, Seat
 from nodescaler.planning.scale_up import plan_scale_up
 from nodescaler.planning.seating import Seating
 from nodescaler.planning.situation import Situation
@@ -73,17 +75,29 @@ class Reconciler:
         self._metrics.step("scaleUp", self._context.now() - situation.now)
         report = self._report(situation, health, scale_up)
         self._reporter.publish(report)
-        if orders := [increase for increase in scale_up.increases if not increase.held]:
+        self._order(report)
+        self._repair(plan_repairs(situation, health))
+        self._steer(plan_steering(situation, scale_up, after, self._seating), situation.now)
+        self._revisit(scale_up, situation.now)
+
+    def _order(self, report: Pass) -> None:
+        if orders := [increase for increase in report.scale_up.increases if not increase.held]:
             answers = [self._tasks.create_task(self._context.fleet.grow(order)) for order in orders]
             self._tasks.create_task(self._report_failures(report, orders, answers))
-        for repair in self._repairs.due(plan_repairs(situation, health)):
+
+    def _repair(self, repairs: list[Repair]) -> None:
+        for repair in self._repairs.due(repairs):
             self._tasks.create_task(self._repairs.carry_out(repair))
-        self._steering.aim(steered := plan_steering(situation, scale_up, after, self._seating))
-        if any(seat.state == "ready" for seat in steered.values()):
-            self._pacing.wake(situation.now + STALL_SECONDS / 2)
+
+    def _steer(self, seats: Mapping[Pod, Seat], began: float) -> None:
+        self._steering.aim(seats)
+        if any(seat.state == "ready" for seat in seats.values()):
+            self._pacing.wake(began + STALL_SECONDS / 2)
+
+    def _revisit(self, scale_up: ScaleUp, began: float) -> None:
         if scale_up.revisit_at is not None:
-            rest = max(_REVISIT_SECONDS, 2 * (self._context.now() - situation.now))
-            self._pacing.wake(max(scale_up.revisit_at, self._context.now() + rest))
+            now = self._context.now()
+            self._pacing.wake(max(scale_up.revisit_at, now + max(_REVISIT_SECONDS, 2 * (now - began))))
 
     def _report(self, situation: Situation, health: Health, scale_up: ScaleUp, *more: Why) -> Pass:
         settings, scale_down = self._applied.settings, self._disruptions.latest

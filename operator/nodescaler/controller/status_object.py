@@ -58,6 +58,16 @@ class StatusObject:
         return True
 
 
+async def downtime(client: Client, now: Callable[[], float]) -> float:
+    """Since the last operator's heartbeat, which this one is about to overwrite."""
+    try:
+        found = await client.get(path(status.PLURAL, status.NAME))
+        beat = status.ClusterStatus.model_validate(found.get("status") or {}).heartbeat
+    except (ApiError, ValueError):
+        beat = None
+    return float("inf") if beat is None else max(0.0, now() - beat)
+
+
 async def release_status_object(client: Client) -> bool:
     """Takes our finalizer off, so that the object and its CRD can be deleted while no operator runs."""
     where = path(status.PLURAL, status.NAME)

@@ -11,12 +11,12 @@ import aiohttp
 import msgspec
 
 from nodescaler.cluster.nesting import at_any_depth
+from nodescaler.cluster.wire import Json
 from nodescaler.kube.credentials import Credentials
 from nodescaler.kube.errors import ApiError, BadCredentials, WriteRefused
 
 __all__ = ["JSON", "ApiError", "BadCredentials", "Client", "Json", "Params", "WriteRefused", "error_of"]
 
-Json = dict[str, Any]
 Params = Mapping[str, Any]
 
 _any_object = at_any_depth(msgspec.json.Decoder(Json).decode)
@@ -101,9 +101,9 @@ class Client:
             except TimeoutError:
                 raise ApiError(0, "Timeout", f"no answer to {method} {path} in {timeout:g}s") from None
 
-    async def stream(self, path: str, params: Params, accept: str = JSON) -> AsyncIterator[bytes]:
+    async def stream(self, path: str, params: Params) -> AsyncIterator[bytes]:
         """A watch. Each item is one or more whole lines."""
-        async with self._open("GET", path, params, {"Accept": accept}, None) as response:
+        async with self._open("GET", path, params, {"Accept": JSON}, None) as response:
             unfinished = b""
             async for chunk in response.content.iter_any():
                 received = unfinished + chunk

@@ -1,10 +1,10 @@
 """Leader election on a Lease. Only this process's monotonic clock is trusted, never a timestamp that another wrote."""
 
 import asyncio
-from datetime import UTC, datetime
 
 import structlog
 
+from nodescaler.api.base import micro_timestamp
 from nodescaler.kube.client import ApiError, Client, Json
 
 log = structlog.get_logger()
@@ -137,7 +137,7 @@ class Lease:
     async def _write(self) -> float:
         """Claims the Lease as last seen, and returns how long that lets us act."""
         sent = self._clock()
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        now = micro_timestamp()
         spec = self._spec | {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": DURATION_SECONDS,

@@ -9,15 +9,14 @@ from typing import Any, Generic, NoReturn, TypeVar
 import msgspec
 import structlog
 
-from nodescaler.kube.client import JSON, ApiError, Client, Json, Params
+from nodescaler.kube.client import ApiError, Client, Json, Params
 from nodescaler.kube.delivery import Delivery, Sink, Unreadable, page_metadata
 
-__all__ = ["METADATA_ONLY", "Follower", "Sink"]
+__all__ = ["Follower", "Sink"]
 
 log = structlog.get_logger()
 T = TypeVar("T", bound=msgspec.Struct)
 
-METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 # Pages in flight set our peak memory, and each costs the server a walk over the rest: so they grow with the list.
 PAGE_SIZE, PAGES_TO_GROW = 500, 60
 PAGE_SECONDS = 60.0
@@ -41,7 +40,6 @@ class Follower(Generic[T]):
         wire_type: type[T],
         sink: Sink[T],
         params: Params | None = None,
-        accept: str | None = None,
         optional: bool = False,
         on_skip: Callable[[str, Json], None] = lambda key, source: None,
     ) -> None:
@@ -52,7 +50,6 @@ class Follower(Generic[T]):
         self._delivery = Delivery(path, wire_type, sink)
         self._delivery.on_skip = on_skip
         self._params = dict(params or {})
-        self._accept = accept or JSON
         self._optional = optional
         self._heard = float("-inf")
         self._pause = FIRST_PAUSE
@@ -108,9 +105,7 @@ class Follower(Generic[T]):
         params = self._params | {"limit": size} | ({"continue": token} if token else {})
         while True:
             try:
-                return await self._client.request(
-                    "GET", self.path, params=params, accept=self._accept, timeout=PAGE_SECONDS
-                )
+                return await self._client.request("GET", self.path, params=params, timeout=PAGE_SECONDS)
             except ApiError as error:
                 if error.status == 404 and self._optional and not token:
                     return None
@@ -131,7 +126,7 @@ class Follower(Generic[T]):
         clock = asyncio.get_running_loop().time
         started, version = clock(), self._delivery.version
         watch = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, "timeoutSeconds": seconds}
-        stream: Any = self._client.stream(self.path, self._params | watch, self._accept.replace("List;", ";"))
+        stream: Any = self._client.stream(self.path, self._params | watch)
         try:
             async with asyncio.timeout(seconds + LATE_SECONDS), aclosing(stream):
                 async for lines in stream:

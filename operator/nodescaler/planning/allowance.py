@@ -28,7 +28,7 @@ class Limit:
 
     def use(self, group: Group) -> float:
         """What one more node of the group takes of it."""
-        if self.policy not in (DEFAULT, group.resource.spec.policy):
+        if self.policy not in (DEFAULT, group.policy_name):
             return 0
         return _measure(self.what, group.template.capacity if group.template else {}, group.price)
 
@@ -41,16 +41,13 @@ class Allowance:
 
     @classmethod
     def of(cls, situation: Situation) -> "Allowance":
-        groups = situation.groups.values()
-        policies = {group.resource.spec.policy: group.policy for group in groups} | {DEFAULT: situation.policy}
         limits = []
-        for name, policy in policies.items():
+        for name, policy, own in situation.governed():
             if stated := list(_stated(policy.limits)):
-                own = [group for group in groups if name in (DEFAULT, group.resource.spec.policy)]
                 machines = [*_machines(own), *(_unmanaged(situation) if name == DEFAULT else ())]
                 for what, text, most in stated:
                     limits.append(Limit(name, what, text, most - sum(_measure(what, *each) for each in machines)))
-        return cls({group.name: group.target for group in groups}, limits)
+        return cls({group.name: group.target for group in situation.groups.values()}, limits)
 
     def copy(self) -> "Allowance":
         return Allowance(self.sizes.copy(), [replace(limit) for limit in self.limits])

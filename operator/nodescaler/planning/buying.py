@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -14,13 +15,16 @@ from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.balance import balanced
 from nodescaler.planning.kinds import by_kind
-from nodescaler.planning.lots import Lot, Lots, as_problem, dealing_twins
+from nodescaler.planning.lots import Lot, Lots
 from nodescaler.planning.mix import Bin, Problem, pods_in, solve
 from nodescaler.planning.new_nodes import add_node, add_nodes, add_options
 from nodescaler.planning.placing import Placed, place_as_proposed, place_tightly
+from nodescaler.planning.problems import as_problem, dealing_twins
 from nodescaler.scheduling import fit, node_resources
 
 Kinds = list[list[Pod]]
+_MOST_MARGINS = 1.4
+"""A margin may add this many times its share to the bill."""
 _MIX_ROUNDS = 3  # a pod with affinity can be planned only once its partner has been
 
 
@@ -30,17 +34,12 @@ class Purchase:
     seats: dict[Pod, str] = field(default_factory=dict)
     left: list[Pod] = field(default_factory=list)
 
-    @property
-    def cost(self) -> float:
-        return sum(group.price for group in self.nodes.values())
-
 
 def buy(
     snapshot: Snapshot,
     pods: Iterable[Pod],
     groups: Sequence[Group],
     allowance: Allowance,
-    effort: float = 1.0,
     doubted: frozenset[str] = frozenset(),
     margin: float = 0.0,
 ) -> Purchase:
@@ -52,10 +51,10 @@ def buy(
     groups = [group for group in groups if group.template and allowance.room_for(group)]
     if not kinds or not groups:
         return Purchase(left=[pod for kind in kinds for pod in kind])
-    market = _Market(snapshot, groups, allowance, effort, margin)
+    buyer = _Buyer(snapshot, groups, allowance, margin)
     for tier, is_last_resort in _tiers(groups, doubted):
-        kinds = market.serve(kinds, tier, is_last_resort)
-    return market.close(kinds)
+        kinds = buyer.serve(kinds, tier, is_last_resort)
+    return buyer.close(kinds)
 
 
 def _tiers(groups: Sequence[Group], doubted: frozenset[str]) -> Iterator[tuple[Mask, bool]]:
@@ -68,12 +67,9 @@ def _tiers(groups: Sequence[Group], doubted: frozenset[str]) -> Iterator[tuple[M
         yield np.array([each == minute for each in failures]), True
 
 
-class _Market:
-    def __init__(
-        self, snapshot: Snapshot, groups: Sequence[Group], allowance: Allowance, effort: float, margin: float
-    ) -> None:
-        self.snapshot, self.groups, self.allowance, self.effort = snapshot, groups, allowance, effort
-        self.margin = margin
+class _Buyer:
+    def __init__(self, snapshot: Snapshot, groups: Sequence[Group], allowance: Allowance, margin: float) -> None:
+        self.snapshot, self.groups, self.allowance, self.margin = snapshot, groups, allowance, margin
         self.options = add_options(snapshot, groups)
         self.bought: dict[int, Group] = {}
         self.placed: Placed = {}
@@ -112,8 +108,8 @@ class _Market:
             lots.add(kind, mask & affordable)
         if not lots.all:
             return
-        problem = as_problem(snapshot, lots.all, self.groups, self.options, self.allowance, self.margin)
-        bins = balanced(self._solve(problem, lots.all), problem, self.groups, self.allowance)
+        problem, mix = self._solve(lots.all)
+        bins = balanced(mix, problem, self.groups, self.allowance)
         groups = [self.groups[each.group] for each in bins]
         rows = add_nodes(snapshot, {self._name(group): group for group in groups})
         self.bought |= zip(rows, groups, strict=True)
@@ -124,13 +120,17 @@ class _Market:
             place_as_proposed(snapshot, {pod: proposed[pod] for pod in kind if pod in proposed}, self.placed)
         self._return_unused(rows)
 
-    def _solve(self, problem: Problem, lots: list[Lot]) -> list[Bin]:
-        """In a burst, twins are dealt over the nodes, unless that costs more than the margin does."""
-        if self.margin and any(lot.twins for lot in lots):
-            dealt, plain = solve(dealing_twins(problem, lots), self.effort), solve(problem, effort=0)
-            if pods_in(dealt) >= pods_in(plain) and problem.cost(dealt) <= problem.cost(plain) * (1 + self.margin):
-                return dealt
-        return solve(problem, self.effort)
+    def _solve(self, lots: list[Lot]) -> tuple[Problem, list[Bin]]:
+        """With the margin, and twins dealt over the nodes, as far as whole nodes do not make either too dear."""
+        stated = partial(as_problem, self.snapshot, lots, self.groups, self.options, self.allowance)
+        plain = stated()
+        if self.margin:
+            padded, tightest = stated(self.margin), solve(plain, effort=0)
+            ceiling = plain.cost(tightest) * (1 + _MOST_MARGINS * self.margin)
+            for problem in (dealing_twins(padded, lots), padded) if any(lot.twins for lot in lots) else (padded,):
+                if pods_in(bins := solve(problem)) >= pods_in(tightest) and plain.cost(bins) <= ceiling:
+                    return problem, bins
+        return plain, solve(plain)
 
     def _buy_one_by_one(self, kind: list[Pod], permitted: Mask) -> None:
         """The plain way, which is always valid: a node of the group that holds these pods most cheaply, and again."""

@@ -1,21 +1,14 @@
-"""Which pods a new node could help: pending ones, those whose node is about to be taken away, and headroom."""
+"""Which pods a new node could help: pending ones, and those whose node is about to be taken away."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from nodescaler.api import duration
-from nodescaler.api.policy import DEFAULT, Headroom
-from nodescaler.api.quantity import amount
-from nodescaler.cluster.group import Group, Why
+from nodescaler.cluster.group import Why
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.node import gpus
 from nodescaler.cluster.pod import AUTOSCALER, Pod
-from nodescaler.cluster.selectors import equal_to
-from nodescaler.cluster.shape import Placement, Shape, Toleration
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.results import Stuck
 from nodescaler.planning.situation import Situation
@@ -117,24 +110,3 @@ def interrupted(situation: Situation, snapshot: Snapshot) -> dict[Pod, int]:
         for pod in snapshot.residents[row]
         if pod.node and pod.uid and pod.owner and not why_ignored(pod, situation)
     }
-
-
-def _spare_pods(policy: str, index: int, spare: Headroom) -> list[Pod]:
-    asked = {name: amount(name, text) for name, text in spare.requests.items()} | {"pods": 1}
-    placement = Placement(tuple(Toleration(key, "Exists") for key in spare.tolerate), equal_to(spare.node_selector))
-    shape = Shape(requests=tuple(sorted(each for each in asked.items() if each[1])), placement=placement)
-    pod = Pod(name="", namespace="headroom", shape=shape)
-    return [replace(pod, name=f"{policy}-{index}-{number}") for number in range(spare.pods)]
-
-
-def headroom(situation: Situation) -> Iterator[tuple[list[Pod], list[Group] | None]]:
-    """For each policy, pods that stand for its spare room, and the groups that must hold it; None for anywhere."""
-    governed = defaultdict(list)
-    for group in situation.groups.values():
-        name = group.resource.spec.policy
-        if group.policy.headroom and name != DEFAULT and group.policy.headroom is not situation.policy.headroom:
-            governed[name].append(group)
-    wishes = [(name, groups[0].policy, groups) for name, groups in governed.items()]
-    for name, policy, groups in (*wishes, (DEFAULT, situation.policy, None)):
-        if pods := [pod for index, spare in enumerate(policy.headroom) for pod in _spare_pods(name, index, spare)]:
-            yield pods, groups

@@ -12,10 +12,11 @@ from nodescaler.cluster.group import Group
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.allowance import Allowance
-from nodescaler.planning.lots import Lot, as_problem
+from nodescaler.planning.lots import Lot
 from nodescaler.planning.mix import fractional
 from nodescaler.planning.new_nodes import add_options
 from nodescaler.planning.prices import size
+from nodescaler.planning.problems import as_problem
 from nodescaler.scheduling import fit
 
 _MOST_SHAPES, _SAMPLE = 10_000, 4000

@@ -11,13 +11,13 @@ from nodescaler.api.quantity import spell
 from nodescaler.cluster.inventory import Inventory, Template
 from nodescaler.cluster.node import HOSTNAME, Node, Taint
 from nodescaler.cluster.snapshot import Snapshot
+from nodescaler.planning.roster import CLOCK_SKEW
 from nodescaler.planning.templates import from_spec, is_same_size, promised, startup_keys
 from nodescaler.planning.well_known import ARCH, OS, implied_labels, lasting
 from nodescaler.scheduling import fit
 
 SAMPLE = 15
 _DOUBT_SECONDS = 24 * 3600
-_CLOCK_SKEW = 5
 _JITTER = 0.01  # the memory of alike machines differs by a few pages
 
 
@@ -35,7 +35,7 @@ def learn(
     if template and nodes:
         absent = [key for key in implied_labels(template.labels) if not any(key in node.labels for node in nodes)]
         learned = learned.model_copy(update={"absent_labels": absent})
-        was_ordered = memory.last_scale_up is not None and nodes[0].created >= memory.last_scale_up - _CLOCK_SKEW
+        was_ordered = memory.last_scale_up is not None and nodes[0].created >= memory.last_scale_up - CLOCK_SKEW
         if was_ordered or nodes[0].name == learned.judged:
             learned = _judged(group, learned, template, nodes[0])
     if learned.delivered and now > (learned.delivered.time or 0) + _DOUBT_SECONDS:

@@ -34,8 +34,8 @@ def add_nodes(snapshot: Snapshot, groups: Mapping[str, Group], tentative: bool =
     return rows
 
 
-def add_node(snapshot: Snapshot, group: Group, name: str, tentative: bool = False) -> int:
-    return add_nodes(snapshot, {name: group}, tentative)[0]
+def add_node(snapshot: Snapshot, group: Group, name: str) -> int:
+    return add_nodes(snapshot, {name: group})[0]
 
 
 def add_options(snapshot: Snapshot, groups: Sequence[Group]) -> list[int]:

@@ -11,7 +11,7 @@ from nodescaler.planning.templates import startup_keys
 from nodescaler.planning.well_known import is_startup
 
 _FIRST_REPORT_SECONDS = 120  # a node that turned unready this soon after it registered has never been ready
-_CLOCK_SKEW = 5
+CLOCK_SKEW = 5
 _LET_GO = 600  # far longer than Kubernetes takes to notice that a node is down
 
 
@@ -99,7 +99,7 @@ class Roster:
         failure = inventory.failure if inventory.failure and inventory.failure.kind != "Throttled" else None
 
         def state(since: float) -> State:
-            if failure and not memory.order and (failure.time is None or since <= failure.time + _CLOCK_SKEW):
+            if failure and not memory.order and (failure.time is None or since <= failure.time + CLOCK_SKEW):
                 return State.FAILED
             return State.ORDERED if now < since + timeout else State.OVERDUE
 

@@ -63,6 +63,10 @@ class Seating:
     def row_of(self, snapshot: Snapshot, pod: Pod) -> int | None:
         return snapshot.rows.get(self.seats.get(identity(pod), ""))
 
+    def had_a_seat(self, snapshot: Snapshot, pod: Pod) -> bool:
+        """On a node that is still there or on its way."""
+        return identity(pod) in self.displaced or self.row_of(snapshot, pod) is not None
+
     def was_ordered_for(self, pod: Pod) -> bool:
         return self.seats.get(identity(pod), "").startswith("ordered:")
 
@@ -120,7 +124,7 @@ def add_arrivals(snapshot: Snapshot, situation: Situation, seating: Seating) -> 
 def seat(snapshot: Snapshot, kinds: list[list[Pod]], among: Mask, seating: Seating) -> tuple[Placed, list[Pod]]:
     """Pods keep their seats where they can. Gives each pod's row, and the pods that fit nowhere."""
     placed, left = _sweep(snapshot, kinds, among, seating, may_displace=False)
-    if not any(identity(pod) in seating.displaced or seating.seats.get(identity(pod)) in snapshot.rows for pod in left):
+    if not any(seating.had_a_seat(snapshot, pod) for pod in left):
         return placed, left
     # Other pods have taken planned room. Small pods find room more easily, so let the large ones have theirs.
     _lift(snapshot, placed)

@@ -1,10 +1,10 @@
 """All that a plan is made from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nodescaler.api.policy import PolicySpec
+from nodescaler.api.policy import DEFAULT, PolicySpec
 from nodescaler.cluster.group import Group, Member
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
@@ -26,3 +26,13 @@ class Situation:
     def managed(self) -> Mapping[str, tuple[Group, Member]]:
         """By node name."""
         return {m.node.name: (group, m) for group in self.groups.values() for m in group.members if m.node}
+
+    def governed(self) -> Iterator[tuple[str, PolicySpec, list[Group]]]:
+        """Each policy in use, with the groups that it counts. `default` counts them all."""
+        groups = self.groups.values()
+        for name, policy in ({group.policy_name: group.policy for group in groups} | {DEFAULT: self.policy}).items():
+            yield name, policy, [group for group in groups if name in (DEFAULT, group.policy_name)]
+
+    def cost_of(self, buys: Mapping[str, int]) -> float:
+        """Per hour, of so many nodes of each group."""
+        return sum(self.groups[name].price * count for name, count in buys.items())

@@ -3,7 +3,9 @@
 Once one zone has no room, the skew closes all the others too. A node in that zone opens them again.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,16 +40,19 @@ def seat_ahead(
     )
     for_sale = {group.template.labels.get(spread.topology_key) for group in growing if group.template}
     unskewed = replace(sample.shape, spread=tuple(each for each in sample.shape.spread if each is not spread))
-    queue, among = kind.copy(), among & is_domain[column.codes]
+    among, old_seats = among & is_domain[column.codes], defaultdict[int | None, list[Pod]](list)
+    for pod in kind:
+        old_seats[None if pod.claims else old_row(pod)].append(pod)
     for _ in kind:
-        if not (fits := fit.fitting(snapshot, replace(queue[-1], shape=unskewed), among)).any():
+        spare = next(pods for pods in old_seats.values() if pods)
+        if not (fits := fit.fitting(snapshot, replace(spare[-1], shape=unskewed), among)).any():
             break
         emptiest = int(np.where(is_domain, counts, np.inf).argmin())
         fits = fits & (counts < counts[emptiest] + spread.max_skew)[column.codes]
         if fits.any():
-            seated = ((pod, row) for pod in queue if not pod.claims and (row := old_row(pod)) is not None and fits[row])
-            pod, row = next(seated, None) or (queue[-1], tightest_first(snapshot, fits)[0])
-            queue.remove(pod)
+            kept = (row for row, pods in old_seats.items() if pods and row is not None and fits[row])
+            row = next(chain(kept, tightest_first(snapshot, fits)))
+            pod = (old_seats.get(row) or spare).pop()
             fit.assume(snapshot, pod, row)
             placed[pod] = row
             counts[column.codes[row]] += 1

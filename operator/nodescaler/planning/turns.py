@@ -11,7 +11,7 @@ from nodescaler.planning.obstacles import MISFIT
 from nodescaler.planning.results import Stuck
 from nodescaler.planning.seating import Seating, identity
 
-Kinds = dict[Hashable, list[Pod]]
+KeyedKinds = dict[Hashable, list[Pod]]
 _NEW_KINDS_PER_PASS = 6000
 _SECOND_LOOKS_PER_PASS = 300
 _ORDINARY = 32
@@ -19,7 +19,7 @@ _INTRICACY_PER_PASS = 600
 _INTRICATE_REPLICAS = 200
 
 
-def take_turns(draft: Draft, kinds: Kinds) -> tuple[Kinds, list[Stuck], list[Pod]]:
+def take_turns(draft: Draft, kinds: KeyedKinds) -> tuple[KeyedKinds, list[Stuck], list[Pod]]:
     """The kinds to plan for, those that were just found hopeless, and the pods that wait for a later pass."""
     seating, now = draft.seating, draft.situation.now
     known = _still_hopeless(draft) if kinds else {}
@@ -60,7 +60,7 @@ def _intricacy(shape: Shape) -> int:
     return on_nodes + on_pods + (len(placement.tolerations) + len(shape.ports) + len(shape.requests)) // 4
 
 
-def _ration_the_intricate(kinds: Kinds, seating: Seating, now: float) -> list[Pod]:
+def _ration_the_intricate(kinds: KeyedKinds, seating: Seating, now: float) -> list[Pod]:
     """Takes out of `kinds` the intricate ones that do not fit this pass's budget. The longest unserved go first."""
     costs = {key: cost for key, pods in kinds.items() if (cost := _intricacy(pods[0].shape)) > _ORDINARY}
     budget, postponed = _INTRICACY_PER_PASS, []

@@ -30,9 +30,8 @@ _SPOT = {
     "node.kubernetes.io/lifecycle": "spot",
 }
 
-NOT_READY = "node.kubernetes.io/not-ready"
 _STARTUP = {
-    NOT_READY,
+    "node.kubernetes.io/not-ready",
     "node.kubernetes.io/network-unavailable",
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",

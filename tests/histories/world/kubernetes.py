@@ -1,6 +1,6 @@
 """The scheduler, kubelets and controllers. They share no code with the operator's simulation of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from functools import cache
 from itertools import count
@@ -9,6 +9,8 @@ from nodescaler.api.base import timestamp
 from tests.histories.world.api_server import is_ready, is_terminating
 
 _REACTION_SECONDS = 0.02
+_APART = 0.3
+"""A twin on a node weighs as much as this share of its cores, as default spreading would have it."""
 _WATCHED = ("pods", "nodes", "replicasets", "daemonsets", "poddisruptionbudgets")
 _UNITS = {"m": 1, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -73,6 +75,25 @@ def fits(pod, node, residents):
         and not _untolerated(pod, node, "NoSchedule", "NoExecute")
         and not any(_repels(pod, other) or _repels(other, pod) for other in residents)
     )
+
+
+def _twins(pod, pods):
+    labels = pod["metadata"]["labels"]
+    return [
+        each for each in pods if node_of(each) and not is_terminating(each) and each["metadata"]["labels"] == labels
+    ]
+
+
+def keeps_skew(pod, node, nodes, pods):
+    """A pod spreads over zones among its own twins."""
+    for constraint in pod["spec"].get("topologySpreadConstraints", ()):
+        zones = {name_of(each): each["metadata"]["labels"].get(constraint["topologyKey"]) for each in (*nodes, node)}
+        counts = Counter(zones.get(node_of(twin)) for twin in _twins(pod, pods))
+        if (own := zones[name_of(node)]) is None:
+            return False
+        if counts[own] + 1 - min(counts[zone] for zone in zones.values() if zone) > constraint["maxSkew"]:
+            return False
+    return True
 
 
 class Kubernetes:
@@ -166,12 +187,16 @@ class Kubernetes:
         nominated = pod["status"].get("nominatedNodeName")
         claims[nominated].remove(pod)
 
+        twins = Counter(map(node_of, _twins(pod, self._pods.values()) if owner_of(pod) else ()))
+
         def score(name):
             node = self._nodes[name]
             free = _left(node, [*claims[name], pod], "cpu") / _left(node, (), "cpu")
-            return name == nominated, not _untolerated(pod, node, "PreferNoSchedule"), free
+            return name == nominated, not _untolerated(pod, node, "PreferNoSchedule"), free - _APART * twins[name]
 
         feasible = [name for name, node in self._nodes.items() if fits(pod, node, claims[name])]
+        nodes, pods = self._nodes.values(), self._pods.values()
+        feasible = [name for name in feasible if keeps_skew(pod, self._nodes[name], nodes, pods)]
         chosen = max(feasible, key=score, default=None)
         claims[chosen].append(pod)
         status = {"conditions": [_SCHEDULED if chosen else _REFUSED], "nominatedNodeName": None}

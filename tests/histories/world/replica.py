@@ -49,7 +49,7 @@ class WorldClient(Client):
             raise ApiError(0, "NoAnswer", "the connection was reset")
         return json.encode(answer or {})
 
-    def stream(self, path, params, accept=JSON):
+    def stream(self, path, params):
         if self._world.api_fault == "is down":
             raise ApiError(500, "InternalError", "etcd is down")
         return self._world.api.lines(Call.of("GET", path).plural, params)

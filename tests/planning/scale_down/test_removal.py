@@ -7,7 +7,7 @@ from nodescaler.cluster.group import Why
 from nodescaler.cluster.node import TO_BE_DELETED
 from nodescaler.planning.health import assess_health
 from nodescaler.planning.scale_down import Memory, scan
-from nodescaler.planning.scale_down.candidates import DISABLED, DISPOSABLE
+from nodescaler.planning.scale_down.keeping import DISABLED, DISPOSABLE
 from tests.support.objects import (
     GPU,
     HOST,

@@ -184,10 +184,10 @@ def test_a_small_saving_waits_while_the_last_hours_evictions_outnumber_the_pods(
 
 def test_in_a_small_cluster_one_move_at_a_time_counts_on_the_gaps_in_other_nodes():
     gaps = [node(f"gap{n}", size(1)) for n in (1, 2)]
-    apps = [app(f"{kind}{n}", f"a-{n}", cpu=cpu) for n in (1, 2) for kind, cpu in (("large", 2), ("little", 1))]
-    groups = pool("a", 2), pool("small", 0, 2, 0.5)
-    scene = Shrinking(*groups, *gaps, *apps, pool("b", 1, policy="other"), policy("other"), app("x", "b-1", cpu=4))
-    assert len(purchases(scene)) == 1
+    apps = [app(f"{kind}{n}", f"a{n}-1", cpu=cpu) for n in (1, 2) for kind, cpu in (("large", 2), ("little", 1))]
+    unlike = pool("a1", 1, 3), pool("a2", 1, 3, policy="other"), policy("other")
+    scene = Shrinking(*unlike, pool("small", 0, 2, 0.6), *gaps, *apps)
+    assert purchases(scene) == [(("a1-1",), {"small": 1})]
 
 
 def test_a_node_that_a_drain_counts_on_is_not_marked_although_it_could_go_too():

@@ -21,19 +21,17 @@ class _Cap:
     used: int = 0
 
     def counts(self, group: Group, reason: Reason) -> bool:
-        return reason in self.reasons and self.policy in (DEFAULT, group.resource.spec.policy)
+        return reason in self.reasons and self.policy in (DEFAULT, group.policy_name)
 
 
 class NodeBudgets:
     """Those of `default` count every managed node; another policy's count its own groups."""
 
     def __init__(self, situation: Situation) -> None:
-        groups = situation.groups.values()
-        policies = {group.resource.spec.policy: group.policy for group in groups} | {DEFAULT: situation.policy}
-        self.has_windows = any(each.window for policy in policies.values() for each in policy.scale_down.budgets)
+        self.has_windows = False
         self._caps = []
-        for name, policy in policies.items():
-            own = (group for group in groups if name in (DEFAULT, group.resource.spec.policy))
+        for name, policy, own in situation.governed():
+            self.has_windows |= any(each.window for each in policy.scale_down.budgets)
             nodes = sum(member.node is not None for group in own for member in group.members)
             for setting, share, reasons in _in_force(policy.scale_down, situation.now):
                 most = -(-nodes * int(share[:-1]) // 100) if share.endswith("%") else int(share)

@@ -1,22 +1,17 @@
-"""Judges each managed node by itself: what would have to move, and what keeps it whatever room there is."""
+"""Judges each managed node by itself: which of its pods would have to move, and which object."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from nodescaler.cluster.group import Group, Member, State, Why
-from nodescaler.cluster.node import GPUS, ZONE, Node, gpus
-from nodescaler.cluster.pod import AUTOSCALER, Pod
-from nodescaler.cluster.read_pod import DO_NOT_DISRUPT
-from nodescaler.cluster.tables import Tables
-from nodescaler.planning.results import Health, Stay
+from nodescaler.cluster.group import Group, Member, Why
+from nodescaler.cluster.node import GPUS, Node, gpus
+from nodescaler.cluster.pod import Pod
 from nodescaler.planning.scale_down.pod_budgets import PodBudgets
 from nodescaler.planning.scale_down.rules import Facts, Verdict, is_operator, judge, labels_read
 from nodescaler.planning.situation import Situation
 
-DISABLED = AUTOSCALER + "scale-down-disabled"
-DISPOSABLE = "nodescaler.dev/disposable"
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _SETTLED_AGE = 3600.0
 
@@ -59,6 +54,10 @@ class Candidate:
         return max((own[name] / max(1, has[name] - fixed[name]) for name in names), default=0.0)
 
 
+def price_of(nodes: Iterable[Candidate]) -> float:
+    return sum(each.group.price for each in nodes)
+
+
 class Judge:
     """Applies the drain rules, once for all the pods that look the same to them."""
 
@@ -80,7 +79,7 @@ class Judge:
 
     def candidate(self, group: Group, member: Member, node: Node, row: int, pods: tuple[Pod, ...]) -> Candidate:
         found, facts = Candidate(node, row, group, member), self.facts(group)
-        if (policy := group.resource.spec.policy) not in self._known:
+        if (policy := group.policy_name) not in self._known:
             self._known[policy] = labels_read(facts), {}
         read, known = self._known[policy]
         for pod in pods:
@@ -108,53 +107,6 @@ class Judge:
             if verdict.clause:
                 found.objections.append((pod, verdict))
         return found
-
-
-def why_stopped(group: Group, node: Node, health: Health, tables: Tables, has_pods: bool) -> Stay | None:
-    """What keeps a node whatever its pods are, even if its drain has begun."""
-    zone = next(iter(health.failing_zones), "") if has_pods else node.labels.get(ZONE, "")
-    brake = health.brake or health.failing_groups.get(group.name) or health.failing_zones.get(zone)
-    why = brake or _why_group_is_fixed(group)
-    return Stay(why) if why else _why_kept(node, tables)
-
-
-def _why_group_is_fixed(group: Group) -> Why | None:
-    if group.inventory is None:
-        return group.problem or Why("SizeUnknown", f"the provider of {group.name} has not been read yet")
-    refusal = group.inventory.cannot_shrink
-    return group.problem or (Why("CannotShrink", refusal) if refusal else None)
-
-
-def _why_kept(node: Node, tables: Tables) -> Stay | None:
-    """What on the node itself, or on its disks, keeps it."""
-    for key in (DISABLED, DO_NOT_DISRUPT):
-        if node.annotations.get(key) == "true":
-            return Stay(Why("ScaleDownDisabledAnnotation", f"the node is annotated {key}=true"))
-    for volume in tables.local_volumes(node) if tables.volumes else ():
-        claim = tables.claims.get(volume.claim)
-        marked = (volume.annotations.get(DISPOSABLE), claim.annotations.get(DISPOSABLE) if claim else None)
-        if volume.phase == "Bound" and "true" not in marked:
-            advice = f"annotate either {DISPOSABLE}=true if it may be lost"
-            message = f"the local volume {volume.name} holds the data of the claim {volume.claim}; {advice}"
-            return Stay(Why("LocalVolume", message), f"pv/{volume.name}")
-    return None
-
-
-def why_not_running(member: Member) -> Why | None:
-    if member.state is State.DRAINING:
-        return Why("CurrentlyBeingDeleted", "another autoscaler has tainted it for deletion")
-    if member.machine is None:
-        return Why("NoMachine", "the provider lists no machine for it")
-    return None if member.state in (State.READY, State.UNREADY) else Why("NotStarted", "it is still starting")
-
-
-def cool_downs(group: Group, started: float) -> Iterator[tuple[float, str]]:
-    """When each ends, and its setting. With no saved state, they run from start-up."""
-    settings, past = group.policy.scale_down, group.memory
-    yield (past.last_scale_up or started) + settings.delay_after_add, "delayAfterAdd"
-    yield (past.last_scale_down or started) + settings.delay_after_delete, "delayAfterDelete"
-    if past.last_scale_down_failure:
-        yield past.last_scale_down_failure + settings.delay_after_failure, "delayAfterFailure"
 
 
 def disturbance(pod: Pod, now: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
-from nodescaler.planning.demand import headroom
+from nodescaler.planning.headroom import headroom
 from nodescaler.planning.prices import size
 from nodescaler.planning.situation import Situation
 from nodescaler.scheduling import fit
@@ -27,7 +27,7 @@ class Headroom:
         self._rows: dict[str, list[int]] = {}
         self._names: set[str] = set()
         for pods, groups in headroom(situation):
-            policy, samples = groups[0].resource.spec.policy if groups else None, {pod.shape: pod for pod in pods}
+            policy, samples = groups[0].policy_name if groups else None, {pod.shape: pod for pod in pods}
             self._wishes += (_Wish(samples[shape], n, policy) for shape, n in Counter(p.shape for p in pods).items())
             self._names.update(pod.key for pod in pods)
         self._wishes.sort(key=lambda wish: (wish.policy is None, -size(wish.pod)))

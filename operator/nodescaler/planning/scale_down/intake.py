@@ -4,7 +4,7 @@ from nodescaler.api.base import timestamp
 from nodescaler.cluster.group import Group, Member, State, Why
 from nodescaler.cluster.node import Node
 from nodescaler.planning.results import Stay
-from nodescaler.planning.scale_down import candidates, removal, unready
+from nodescaler.planning.scale_down import keeping, removal, unready
 from nodescaler.planning.scale_down.candidates import Candidate
 from nodescaler.planning.scale_down.marks import FOR_COST, Mark
 from nodescaler.planning.scale_down.search import Search
@@ -55,7 +55,7 @@ def _judged(search: Search, group: Group, member: Member, node: Node, row: int) 
 
 def _why_drain_ends(search: Search, candidate: Candidate, mark: Mark) -> Why | None:
     group, has_pods = candidate.group, bool(candidate.evictions)
-    if stay := candidates.why_stopped(group, candidate.node, search.health, search.snapshot.tables, has_pods):
+    if stay := keeping.why_stopped(group, candidate.node, search.health, search.snapshot.tables, has_pods):
         return stay.why
     if stay := _setback(search, candidate.node):  # undoing it has failed so far
         return stay.why
@@ -64,9 +64,9 @@ def _why_drain_ends(search: Search, candidate: Candidate, mark: Mark) -> Why | N
 
 def _why_it_stays(search: Search, candidate: Candidate, committed: Mark | None) -> Stay | None:
     node, group, health = candidate.node, candidate.group, search.health
-    if stay := candidates.why_stopped(group, node, health, search.snapshot.tables, not candidate.is_empty):
+    if stay := keeping.why_stopped(group, node, health, search.snapshot.tables, not candidate.is_empty):
         return stay
-    if why := candidates.why_not_running(candidate.member):
+    if why := keeping.why_not_running(candidate.member):
         return Stay(why)
     if stay := _setback(search, node):
         return stay

@@ -7,18 +7,16 @@ import numpy as np
 
 from nodescaler.cluster.indexes import Mask
 from nodescaler.planning.scale_down import removal
-from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.candidates import Candidate, price_of
 from nodescaler.planning.scale_down.scoring import SCORED, Floats
 from nodescaler.planning.scale_down.search import Finding, Search
 from nodescaler.planning.scale_down.steps import Steps
 from nodescaler.planning.scale_down.swaps import (
     Proposal,
     ceiling_for,
-    cost_of,
     in_turns,
     is_worth_it,
     kin_sets,
-    price_of,
     purchase_for,
     settle,
 )
@@ -84,7 +82,7 @@ def _gain(search: Search, finding: Finding, toll: float) -> float:
         for each in finding.stragglers
     )
     trouble = toll * sum(map(search.disturbance, finding.retired))
-    return price_of(finding.retired) - cost_of(search, finding.buys) - sum(later) - trouble
+    return price_of(finding.retired) - search.situation.cost_of(finding.buys) - sum(later) - trouble
 
 
 def _amended(

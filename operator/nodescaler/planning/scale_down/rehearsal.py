@@ -72,7 +72,7 @@ class Rehearsal:
             node, (group, member) = snapshot.nodes[row], managed.get(name) or (None, None)
             is_ready = member.state is State.READY if member else node.ready
             self.open[row] = is_ready and bool(node.uid) and not node.deleting and not noticed[row]
-            self._headroom.note(row, group.resource.spec.policy if group else "")
+            self._headroom.note(row, group.policy_name if group else "")
             self._take_stock(row)
             yield
         self.reserve(0)
@@ -131,8 +131,8 @@ class Rehearsal:
         self.reserve(1)
         row = add_node(self.snapshot, group, name)
         self._added.append(row)
-        self._headroom.note(row, group.resource.spec.policy)
-        self._undo += (self._added.pop, partial(self._headroom.forget, group.resource.spec.policy))
+        self._headroom.note(row, group.policy_name)
+        self._undo += (self._added.pop, partial(self._headroom.forget, group.policy_name))
         self._undo.append(partial(self.snapshot.remove_node, name))
         self.set_open([row], True)
         self._measure(row)

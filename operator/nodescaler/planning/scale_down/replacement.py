@@ -9,7 +9,7 @@ import numpy as np
 
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.pod import Pod
-from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.candidates import Candidate, price_of
 from nodescaler.planning.scale_down.memory import Swap
 from nodescaler.planning.scale_down.scoring import Floats
 from nodescaler.planning.scale_down.search import Search
@@ -24,7 +24,6 @@ from nodescaler.planning.scale_down.swaps import (
     kinship,
     may_be_tight,
     offers_for,
-    price_of,
     purchase_for,
     settle,
 )

@@ -13,7 +13,8 @@ from nodescaler.cluster.group import Group, Why
 from nodescaler.cluster.pod import Pod
 from nodescaler.planning.floor import Floor
 from nodescaler.planning.results import Health, Stay
-from nodescaler.planning.scale_down.candidates import Candidate, Judge, cool_downs, disturbance
+from nodescaler.planning.scale_down.candidates import Candidate, Judge, disturbance
+from nodescaler.planning.scale_down.keeping import cool_downs
 from nodescaler.planning.scale_down.market import Market
 from nodescaler.planning.scale_down.memory import Memory
 from nodescaler.planning.scale_down.rehearsal import NO_PLACE, Landing, Played, Rehearsal, hardness

@@ -10,7 +10,7 @@ import numpy as np
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.node import ZONE
 from nodescaler.planning.scale_down import removal
-from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.candidates import Candidate, price_of
 from nodescaler.planning.scale_down.market import Basket
 from nodescaler.planning.scale_down.search import Finding, Search, Stuck
 from nodescaler.planning.scale_down.steps import Steps
@@ -37,7 +37,7 @@ def kinship(search: Search, candidate: Candidate) -> Hashable:
     """Equal for nodes that can share their replacements, without one holding the other back."""
     group = candidate.group
     waits = bool(group.held or group.pause), search.is_cooling(group)
-    return group.resource.spec.policy, group.priority, group.spot, waits, removal.pool_of(candidate.node)
+    return group.policy_name, group.priority, group.spot, waits, removal.pool_of(candidate.node)
 
 
 def kin_sets(search: Search, candidates: Iterable[Candidate]) -> list[list[Candidate]]:
@@ -48,14 +48,6 @@ def kin_sets(search: Search, candidates: Iterable[Candidate]) -> list[list[Candi
         if is_free and is_replaceable(each) and each.group.price_source != "Estimated":
             sets[kinship(search, each)].append(each)
     return list(sets.values())
-
-
-def price_of(nodes: Iterable[Candidate]) -> float:
-    return sum(each.group.price for each in nodes)
-
-
-def cost_of(search: Search, buys: Mapping[str, int]) -> float:
-    return sum(search.situation.groups[name].price * count for name, count in buys.items())
 
 
 def ceiling_for(search: Search, nodes: Sequence[Candidate], given: float = 0.0, wishes_lost: float = 0.0) -> float:
@@ -84,7 +76,7 @@ def is_worth_it(search: Search, finding: Finding, given: float | None) -> bool:
     """A `given` of None waives the margin."""
     if not finding.nodes or not keeps_minimum(search, finding.retired, finding.buys):
         return False
-    return given is None or cost_of(search, finding.buys) <= ceiling_for(
+    return given is None or search.situation.cost_of(finding.buys) <= ceiling_for(
         search, finding.nodes, given, finding.wishes_lost
     )
 

@@ -1,6 +1,7 @@
 """Says which moves may start now: timers, cool-downs, and the budgets of nodes and pods."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nodescaler.api.base import PAUSED, timestamp
 from nodescaler.api.disruption import Reason
@@ -8,7 +9,8 @@ from nodescaler.cluster.group import Group, Why
 from nodescaler.planning.allowance import Allowance
 from nodescaler.planning.results import Move
 from nodescaler.planning.scale_down.budgets import NodeBudgets
-from nodescaler.planning.scale_down.candidates import Candidate, cool_downs
+from nodescaler.planning.scale_down.candidates import Candidate, price_of
+from nodescaler.planning.scale_down.keeping import cool_downs
 from nodescaler.planning.scale_down.marks import FOR_COST
 from nodescaler.planning.scale_down.memory import Timer
 from nodescaler.planning.scale_down.search import Finding, Search
@@ -37,17 +39,10 @@ class Timetable:
             )
             if why is None:
                 self._start_drain(candidate, mark.reason)
-                cleared.append(
-                    Move(
-                        mark.reason,
-                        (candidate.name,),
-                        {},
-                        candidate.group.price,
-                        len(candidate.evictions),
-                        mark.since,
-                        self.now,
-                    )
+                move = Move(
+                    mark.reason, (candidate.name,), saving=candidate.group.price, since=mark.since, due=self.now
                 )
+                cleared.append(replace(move, evictions=len(candidate.evictions)))
                 del waiting[candidate]
         for candidate, mark in waiting.items():
             self._take(candidate.group, mark.reason)
@@ -62,19 +57,15 @@ class Timetable:
         timed = Why(reason, f"not before {timestamp(due)}: {cause}") if self.now < due else None
         held = (_why_held(group) for group in (*(each.group for each in nodes), *map(groups.__getitem__, finding.buys)))
         waits_for = next(filter(None, held), None) or timed or self._start(finding)
-        saving = sum(each.group.price for each in finding.nodes) - sum(
-            groups[name].price * n for name, n in finding.buys.items()
-        )
-        evictions = sum(len(each.evictions) for each in nodes)
         return Move(
             finding.reason,
-            tuple(each.name for each in nodes),
-            dict(finding.buys),
-            saving,
-            evictions,
-            since,
-            due,
-            waits_for,
+            nodes=tuple(each.name for each in nodes),
+            buys=dict(finding.buys),
+            saving=price_of(finding.nodes) - self.search.situation.cost_of(finding.buys),
+            evictions=sum(len(each.evictions) for each in nodes),
+            since=since,
+            due=due,
+            waits_for=waits_for,
         )
 
     def _since(self, candidate: Candidate, reason: Reason) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nodescaler.cluster.group import ARRIVING, Group, Member, State, Why
 from nodescaler.planning.results import Stay
-from nodescaler.planning.scale_down.candidates import Candidate
+from nodescaler.planning.scale_down.candidates import Candidate, price_of
 from nodescaler.planning.scale_down.marks import Mark, Purchase
 from nodescaler.planning.scale_down.rehearsal import NO_PLACE
 from nodescaler.planning.scale_down.removal import at_minimum
@@ -114,8 +114,7 @@ def _would_not_pay(
     """Until the first drain, it is free to let the new, empty nodes go instead."""
     if len(nodes) < purchase.nodes or underway.draining or not any(each in stuck for each in nodes):
         return False
-    cost = sum(search.situation.groups[name].price * count for name, count in purchase.buys.items())
-    return sum(each.group.price for each in nodes if each not in stuck) <= cost
+    return price_of(each for each in nodes if each not in stuck) <= search.situation.cost_of(purchase.buys)
 
 
 def _hold(search: Search, underway: Underway, candidate: Candidate, message: str) -> None:

@@ -3,11 +3,10 @@
 import time
 import zlib
 from collections.abc import Awaitable, Collection, Iterable
-from datetime import UTC, datetime
 
 import msgspec
 
-from nodescaler.api.base import GROUP, timestamp
+from nodescaler.api.base import GROUP, micro_timestamp, timestamp
 from nodescaler.api.nodegroup import TemplateSpec
 from nodescaler.cluster.inventory import Template
 from nodescaler.cluster.node import HOSTNAME, Taint, offered
@@ -88,7 +87,7 @@ class SimulatedNodes:
             await unless(404, self._client.patch(f"{NODES}/{name}/status", revived, "strategic", "kubelet"))
 
     async def _renew(self, name: str) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        now = micro_timestamp()
         spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": now}
         lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec}
         await self._client.patch(f"{HEARTBEATS}/{name}", lease, "apply", "kubelet")
