@@ -341,3 +341,17 @@ def test_a_burst_gets_its_margin_although_the_pods_that_spread_have_their_seats_
 def test_a_margin_that_would_cost_a_whole_pods_room_on_each_node_is_done_without():
     twins = replicas("web", 24, topologySpreadConstraints=spread("web"))
     assert Scene(zoned("abc"), twins).orders() == {"a": 2, "b": 2, "c": 2}
+
+
+@pytest.mark.parametrize(("spare", "orders"), [(100, {"spare": 1}), (0, {})])
+def test_pods_of_a_failed_order_take_the_margin_of_the_others_only_if_nothing_can_be_bought(spare, orders):
+    zone = {"labels": {ZONE: "a"}}
+    groups = group("first", size(8), maxSize=1, priority=2, **zone), group("main", size(8), priority=1, **zone)
+    twins = replicas("web", 3160, cpu="100m", memory="1Mi")
+    twins[0]["spec"]["topologySpreadConstraints"] = spread("web")
+    scene = Scene(*groups, group("spare", size(8), maxSize=spare, **zone), twins)
+    assert scene.orders() == {"first": 1, "main": 40}
+    scene.add(group("main", size(8), priority=1, maxSize=40, **zone))
+    scene.provider_says("first", target=0)
+    scene.remember("first", backoff=backoff())
+    assert (scene.orders(), len(scene.seating.seats)) == (orders, 3160)

@@ -1,12 +1,14 @@
 """The scheduler does not keep to a plan exactly. These spare the pods that it displaces a second purchase."""
 
+from collections.abc import Collection
+
 from nodescaler.cluster.group import ARRIVING
 from nodescaler.cluster.pod import Pod
 from nodescaler.planning.draft import Draft
 from nodescaler.planning.kinds import by_kind
 from nodescaler.planning.obstacles import Showroom
 from nodescaler.planning.prices import size
-from nodescaler.planning.seating import identity
+from nodescaler.planning.seating import Seating, identity
 
 _QUIET_SECONDS = 0.7
 _LONGEST_SECONDS = 10.0
@@ -15,17 +17,26 @@ _FEW_PODS = 20
 _FIRST_MARGIN, _SECOND_MARGIN = 0.03, 0.16
 
 
-def margin_for(draft: Draft, pods: list[Pod]) -> float:
-    """The share of each new node to leave free.
+def is_burst(kinds: Collection[list[Pod]]) -> bool:
+    """Whether these pods need a margin: a share of each new node that is left free.
 
     The scheduler takes pods that spread in its own order, so some leave their seats, and the last find no room in their
-    zone. A margin saves those a second wait for a node. It is wider for pods that have waited for one already.
+    zone. A margin saves those a second wait for a node.
     """
-    seating, landing = draft.seating, (*pods, *draft.seats)  # those with seats compete for the same room
-    if not pods or len(landing) < _FEW_PODS or not any(pod.shape.spread for pod in landing):
-        return 0.0
-    let_down = sum(identity(pod) in seating.displaced or seating.was_ordered_for(pod) for pod in pods)
-    return _SECOND_MARGIN if 2 * let_down > len(pods) else _FIRST_MARGIN
+    return sum(map(len, kinds)) >= _FEW_PODS and any(kind[0].shape.spread for kind in kinds)
+
+
+def let_down(draft: Draft, kinds: Collection[list[Pod]]) -> dict[Pod, None]:
+    """Pods whose order has failed. Seats on the other orders would use up the margin of those."""
+    seating, snapshot = draft.seating, draft.snapshot
+    ordered = (pod for kind in kinds for pod in kind if seating.was_ordered_for(pod))
+    return dict.fromkeys(pod for pod in ordered if seating.row_of(snapshot, pod) is None)
+
+
+def margin_for(pods: list[Pod], seating: Seating) -> float:
+    """It is wider for pods that have waited for a node already."""
+    waited = sum(identity(pod) in seating.displaced or seating.was_ordered_for(pod) for pod in pods)
+    return _SECOND_MARGIN if 2 * waited > len(pods) else _FIRST_MARGIN
 
 
 def too_early_to_tell(draft: Draft, left: list[Pod]) -> dict[Pod, None]:

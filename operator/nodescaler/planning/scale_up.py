@@ -9,7 +9,7 @@ from nodescaler.planning.distrust import believe_the_scheduler
 from nodescaler.planning.draft import Draft
 from nodescaler.planning.headroom import headroom
 from nodescaler.planning.kinds import by_kind, keyed_by_kind
-from nodescaler.planning.landing import margin_for, too_early_to_tell
+from nodescaler.planning.landing import is_burst, let_down, margin_for, too_early_to_tell
 from nodescaler.planning.obstacles import AT_NODE_LIMIT, BACKED_OFF, Showroom
 from nodescaler.planning.results import Health, Increase, Result, ScaleUp, Stuck
 from nodescaler.planning.seating import Seating
@@ -54,12 +54,15 @@ def plan_scale_up(situation: Situation, health: Health, seating: Seating | None 
 
 def _serve(draft: Draft, kinds: KeyedKinds) -> tuple[list[Pod], dict[Pod, None]]:
     """Seats the pods and buys for the rest. Gives those that nothing helps, and those that wait for a later pass."""
-    left = draft.seat(list(kinds.values()))
+    has_margin = is_burst(kinds.values())
+    failed = let_down(draft, kinds.values()) if has_margin else {}
+    left = draft.seat([rest for kind in kinds.values() if (rest := [pod for pod in kind if pod not in failed])])
     ahead = draft.seat_ahead(left)
     left = [pod for pod in left if pod not in ahead]
     waiting = too_early_to_tell(draft, left)
-    left = [pod for pod in left if pod not in waiting]
-    left = draft.buy(left, "PendingPods", margin=margin_for(draft, left))
+    left = [*(pod for pod in left if pod not in waiting), *failed]
+    left = draft.buy(left, "PendingPods", margin=margin_for(left, draft.seating) if has_margin else 0.0)
+    left = draft.seat(by_kind(draft.snapshot, left)) if failed else left
     undecided = {pod.shape for pod in waiting}
     refused = draft.confirm({pod: row for pod, row in ahead.items() if pod.shape not in undecided})
     return left + draft.buy(refused, "PendingPods"), waiting
