@@ -7,9 +7,9 @@ import pytest
 
 from nodescaler.api.base import API_VERSION, path
 from nodescaler.kube.client import Client
-from nodescaler.sandbox.control_plane import ControlPlane
 from tests.support.cluster_api import GROUP, KINDS, TEMPLATES, ClusterApi
 from tests.support.grpc_cloud import GrpcCloud, identity, serving
+from tests.support.plane import Plane
 from tests.support.providers import put_secret
 from tests.support.waiting import eventually
 
@@ -65,7 +65,7 @@ async def up_and_down(cluster, client, machines):
 
 @pytest.fixture(scope="module")
 def management(kubernetes_version):
-    with ControlPlane(kubernetes_version) as plane:
+    with Plane(kubernetes_version) as plane:
         yield plane
 
 

@@ -8,7 +8,7 @@ import pytest
 from nodescaler.kube import watch
 from nodescaler.kube.client import ApiError, Client
 from nodescaler.kube.watch import Follower
-from nodescaler.sandbox.control_plane import ControlPlane
+from tests.support.plane import Plane
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.api_only
@@ -144,7 +144,7 @@ async def test_a_deletion_is_not_lost_to_a_restart_and_a_compaction(kubernetes_v
         version = plane.kubectl("create", "configmap", "new", "--output=jsonpath={.metadata.resourceVersion}")
         plane.etcdctl("compact", version)
 
-    with ControlPlane(kubernetes_version, ["--watch-cache=false"]) as plane:
+    with Plane(kubernetes_version, ["--watch-cache=false"]) as plane:
         client = await Client.connect(str(plane.kubeconfig))
         await client.create(CONFIG_MAPS, item("gone"))
         follower, values = follow(client)

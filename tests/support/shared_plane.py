@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from nodescaler.kube.client import Client
-from nodescaler.sandbox.control_plane import ControlPlane
+from tests.support.plane import Plane
 from tests.support.waiting import eventually
 from tests.support.wipe import objects, wipe
 
@@ -23,7 +23,7 @@ CONTROLLERS = (
 )
 
 
-class SharedPlane(ControlPlane):
+class SharedPlane(Plane):
     _pristine = None
 
     def reset(self, api_only):

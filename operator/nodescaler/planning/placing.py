@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nodescaler.cluster.indexes import Mask
+from nodescaler.cluster.node import HOSTNAME
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.planning.prices import RATES
@@ -28,6 +29,11 @@ def place_as_proposed(snapshot: Snapshot, proposal: Mapping[Pod, int], placed: P
                 room[row] -= 1
                 _take(snapshot, pod, row, placed)
         return [pod for pod in left if pod not in placed]
+    if left and fit.is_local(left[0]):
+        fits, hosts = fit.fitting(snapshot, left[0]), snapshot.label(HOSTNAME).codes
+        for pod in {hosts[proposal[pod]]: pod for pod in reversed(left) if fits[proposal[pod]]}.values():
+            _take(snapshot, pod, proposal[pod], placed)
+        left = [pod for pod in left if pod not in placed]
     while left:
         # Spread admits pods only in the right order, so take whichever fits now. Only claims tell twins apart.
         fits = fit.fitting(snapshot, left[0])

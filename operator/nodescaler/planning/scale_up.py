@@ -62,7 +62,7 @@ def _serve(draft: Draft, kinds: KeyedKinds) -> tuple[list[Pod], dict[Pod, None]]
     waiting = too_early_to_tell(draft, left)
     left = [*(pod for pod in left if pod not in waiting), *failed]
     left = draft.buy(left, "PendingPods", margin=margin_for(left, draft.seating) if has_margin else 0.0)
-    left = draft.seat(by_kind(draft.snapshot, left)) if failed else left
+    left = draft.seat(by_kind(draft.snapshot, left)) if failed else left  # better another's margin than no seat
     undecided = {pod.shape for pod in waiting}
     refused = draft.confirm({pod: row for pod, row in ahead.items() if pod.shape not in undecided})
     return left + draft.buy(refused, "PendingPods"), waiting

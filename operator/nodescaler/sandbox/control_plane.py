@@ -5,7 +5,6 @@ import http.client
 import json
 import secrets
 import ssl
-import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -120,21 +119,6 @@ class ControlPlane:
         for program, process in self.running.items():
             if process.poll() is not None:
                 raise SandboxError(f"{program} ended with {process.returncode}:\n{self.processes.log_tail(program)}")
-
-    def kubectl(self, *args: str | Path, stdin: str | None = None) -> str:
-        access = (f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache")
-        return self._run("kubectl", access, args, stdin)
-
-    def etcdctl(self, *args: str) -> str:
-        identity = (f"--cacert={self.certificate}", f"--cert={self.certificate}", f"--key={self.key}")
-        return self._run("etcdctl", (f"--endpoints={self.etcd}", *identity), args)
-
-    def _run(self, program: str, access: Sequence[str], args: Sequence[str | Path], stdin: str | None = None) -> str:
-        command = [self.bin / program, *access, *args]
-        done = subprocess.run(command, input=stdin or "", text=True, capture_output=True, check=False)
-        if done.returncode:
-            raise SandboxError(f"{program} {' '.join(map(str, args))}: {done.stderr.strip()}")
-        return done.stdout
 
     def _start(self, program: str, *flags: str) -> None:
         self.stop(program)

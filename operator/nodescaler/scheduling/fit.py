@@ -8,6 +8,7 @@ import numpy as np
 
 from nodescaler.cluster.indexes import Mask
 from nodescaler.cluster.mounts import Equipment
+from nodescaler.cluster.node import HOSTNAME
 from nodescaler.cluster.pod import Pod
 from nodescaler.cluster.snapshot import Snapshot
 from nodescaler.cluster.storage import Claim
@@ -92,6 +93,13 @@ def is_independent(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether placing this pod changes nothing but free resources for its twins, so many can be placed at once."""
     shape = pod.shape
     return not (shape.ports or shape.affinity or shape.anti_affinity or shape.spread or shape.disks or pod.claims)
+
+
+def is_local(pod: Pod) -> bool:
+    """Whether placing this pod changes the answer for its twins only on its own host."""
+    shape = pod.shape
+    is_by_host = all(term.topology_key == HOSTNAME for term in shape.anti_affinity)
+    return is_by_host and not (shape.affinity or shape.spread or pod.claims)
 
 
 def hopeless(snapshot: Snapshot, pod: Pod) -> str | None:

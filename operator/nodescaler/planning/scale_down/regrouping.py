@@ -17,6 +17,7 @@ from nodescaler.planning.scale_down.swaps import (
     in_turns,
     is_worth_it,
     kin_sets,
+    may_be_tight,
     purchase_for,
     settle,
 )
@@ -42,7 +43,8 @@ def regroup(search: Search) -> Steps[None]:
     for kin in kin_sets(search, search.undecided.values()):
         budgets = (*kin[0].group.policy.scale_down.budgets, *search.situation.policy.scale_down.budgets)
         would_delay = any("Replaced" in each.reasons and "Underutilized" not in each.reasons for each in budgets)
-        if not would_delay and sum(len(each.movers) for each in kin) <= _MOST_REGROUPED_PODS:
+        is_few = sum(len(each.movers) for each in kin) <= _MOST_REGROUPED_PODS
+        if is_few and not would_delay and may_be_tight(search, kin[0]):
             yield from _regroup(search, removal.ranked(search, kin))
 
 

@@ -165,8 +165,9 @@ def _proposals(
     sizes = market.sizes(among, (pod for load in loads for pod in load.homeless))
     total, trouble = sum(load.total for load in loads), sum(map(search.disturbance, nodes))
     search.snapshot.work += 150
+    is_bold = may_be_tight(search, nodes[0])
     for caution, (trust, fill) in enumerate(_CAUTIONS):
-        if trust and not may_be_tight(search):
+        if trust and not is_bold:
             continue
         baskets = market.covers((total - trust * absorbed) / fill, sizes, ceiling, most=2)
         search.snapshot.work += 200

@@ -91,7 +91,7 @@ def settle(
     start = search.rehearsal.checkpoint()
     finding = yield from search.swap("Replaced", nodes, buys, stuck)
     finding.is_tight = _is_tight(search, finding)
-    if not is_worth_it(search, finding, given) or (finding.is_tight and not may_be_tight(search)):
+    if not is_worth_it(search, finding, given) or (finding.is_tight and not may_be_tight(search, nodes[0])):
         search.rehearsal.roll_back(start)
         return False
     finding.given = given or 0.0
@@ -107,9 +107,14 @@ def _is_tight(search: Search, finding: Finding) -> bool:
     return bool((need > search.market.room_of(finding.buys)).any())
 
 
-def may_be_tight(search: Search) -> bool:
+def may_be_tight(search: Search, node: Candidate) -> bool:
     """The new nodes of one such move attract the pods of the others, which upsets a small cluster's plans."""
-    return sum(each.is_tight for each in search.findings) <= len(search.situation.managed) // _NODES_PER_TIGHT_SWAP
+
+    def arena(each: Candidate) -> Hashable:
+        return removal.pool_of(each.node), bool(each.group.held or each.group.pause)
+
+    rivals = sum(each.is_tight and arena(each.nodes[0]) == arena(node) for each in search.findings)
+    return rivals <= len(search.situation.managed) // _NODES_PER_TIGHT_SWAP
 
 
 def offers_for(search: Search, candidate: Candidate, among: Mask) -> list[Mapping[str, int]]:
