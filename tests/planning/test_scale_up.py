@@ -327,7 +327,7 @@ def test_in_a_burst_pods_that_spread_together_get_a_node_each_where_that_costs_n
 
 def test_dealing_pods_over_nodes_buys_no_more_of_them():
     twins = replicas("web", 90, cpu="500m", memory="100Mi", topologySpreadConstraints=spread("web"))
-    assert Scene(zoned("abc", size(16)), twins).orders() == {"a": 1, "b": 1, "c": 1}
+    assert Scene(zoned("abc", size(16)), twins, pod("other", cpu="10m")).orders() == {"a": 1, "b": 1, "c": 1}
 
 
 def test_a_burst_gets_its_margin_although_the_pods_that_spread_have_their_seats_already():

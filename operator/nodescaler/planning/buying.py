@@ -127,7 +127,8 @@ class _Buyer:
         if self.margin:
             padded, tightest = stated(self.margin), solve(plain, effort=0)
             ceiling = plain.cost(tightest) * (1 + _MOST_MARGINS * self.margin)
-            for problem in (dealing_twins(padded, lots), padded) if any(lot.twins for lot in lots) else (padded,):
+            have_rivals = any(lot.twins for lot in lots) and len({lot.pods[0].shape for lot in lots}) > 1
+            for problem in (dealing_twins(padded, lots), padded) if have_rivals else (padded,):
                 if pods_in(bins := solve(problem)) >= pods_in(tightest) and plain.cost(bins) <= ceiling:
                     return problem, bins
         return plain, solve(plain)
