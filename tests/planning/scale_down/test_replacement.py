@@ -188,6 +188,8 @@ def test_in_a_small_cluster_one_move_at_a_time_counts_on_the_gaps_in_other_nodes
     unlike = pool("a1", 1, 3), pool("a2", 1, 3, policy="other"), policy("other")
     scene = Shrinking(*unlike, pool("small", 0, 2, 0.6), *gaps, *apps)
     assert purchases(scene) == [(("a1-1",), {"small": 1})]
+    scene.memory.note_evictions(100, scene.now)
+    assert not purchases(scene)
 
 
 def test_a_node_that_a_drain_counts_on_is_not_marked_although_it_could_go_too():

@@ -10,7 +10,7 @@ from nodescaler.planning.scale_down.search import Search
 from nodescaler.planning.scale_down.steps import Steps
 
 _WORK = 300_000
-_MOST_TRIES = 30
+_MOST_TRIES, _TRIES_PER_NODE = 30, 8
 _SHIFTS = (1, 3, 10)
 """How many places a try moves a node, typically."""
 
@@ -51,7 +51,7 @@ def best_order(search: Search, nodes: Iterable[Candidate]) -> Steps[tuple[list[C
 
     stuck, chance = (yield from play(best)), Random(search.situation.now)
     order = best
-    for _ in range(min(_MOST_TRIES, len(best) * (len(best) - 1))):
+    for _ in range(min(_MOST_TRIES, _TRIES_PER_NODE * (len(best) - 1))):
         if not stuck or search.snapshot.work > limit:
             break
         left = yield from play(order := _varied(best, stuck, chance))

@@ -19,7 +19,7 @@ _DISTURBANCE_THAT_DOUBLES = 12.0
 """Per retired node: with this much, a move must save twice the policy's margin."""
 _LOST_WISH = 20.0
 _MARGIN_IN_CHURN = 1 / 3
-_FEW_EVICTIONS = 100
+_MOST_CHURN, _FEW_EVICTIONS = 0.92, 100
 _NODES_PER_TIGHT_SWAP = 50
 
 
@@ -60,11 +60,11 @@ def ceiling_for(search: Search, nodes: Sequence[Candidate], given: float = 0.0, 
 
 
 def _would_churn(search: Search, nodes: Sequence[Candidate]) -> bool:
-    """Whether the evictions of an hour would outnumber the pods."""
+    """Whether the evictions of an hour would come near the number of pods. The rest is left for removals."""
     if not (lately := search.evicted_lately):
         return False
     planned = search.pods_planned + sum(len(each.movers) for each in nodes)
-    return lately + planned > max(_FEW_EVICTIONS, search.pods)
+    return lately + planned > max(_FEW_EVICTIONS, _MOST_CHURN * search.pods)
 
 
 def keeps_minimum(search: Search, nodes: Iterable[Candidate], buys: Mapping[str, int]) -> bool:
@@ -91,7 +91,8 @@ def settle(
     start = search.rehearsal.checkpoint()
     finding = yield from search.swap("Replaced", nodes, buys, stuck)
     finding.is_tight = _is_tight(search, finding)
-    if not is_worth_it(search, finding, given) or (finding.is_tight and not may_be_tight(search, nodes[0])):
+    is_barred = finding.is_tight and (_would_churn(search, nodes) or not may_be_tight(search, nodes[0]))
+    if is_barred or not is_worth_it(search, finding, given):
         search.rehearsal.roll_back(start)
         return False
     finding.given = given or 0.0
