@@ -24,7 +24,7 @@ def _spare_pods(policy: str, index: int, spare: Headroom) -> list[Pod]:
 def headroom(situation: Situation) -> Iterator[tuple[list[Pod], list[Group] | None]]:
     """For each policy, pods that stand for its spare room, and the groups that must hold it; None for anywhere."""
     for name, policy, groups in sorted(situation.governed(), key=lambda entry: entry[0] == DEFAULT):
-        is_inherited = name != DEFAULT and policy.headroom is situation.policy.headroom
-        pods = [pod for index, spare in enumerate(policy.headroom) for pod in _spare_pods(name, index, spare)]
-        if pods and not is_inherited:
+        if name != DEFAULT and policy.headroom is situation.policy.headroom:
+            continue  # inherited, and counted once for `default`
+        if pods := [pod for index, spare in enumerate(policy.headroom) for pod in _spare_pods(name, index, spare)]:
             yield pods, None if name == DEFAULT else groups

@@ -39,9 +39,9 @@ def empty_in_order(search: Search, nodes: Iterable[Candidate]) -> Steps[dict[Can
     return stuck
 
 
-def best_order(search: Search, nodes: Iterable[Candidate]) -> Steps[tuple[list[Candidate], dict[Candidate, Why]]]:
-    """Empties the nodes in the best order found, and gives it with the stuck ones. Each scan goes on from the last."""
-    rehearsal, best, limit = search.rehearsal, in_turn(search, nodes), search.snapshot.work + _WORK
+def best_order(search: Search, nodes: list[Candidate]) -> Steps[tuple[list[Candidate], dict[Candidate, Why]]]:
+    """Empties the nodes in the best order found, starting from theirs. Gives it, and the stuck ones."""
+    rehearsal, best, limit = search.rehearsal, nodes, search.snapshot.work + _WORK
     start, taken = rehearsal.checkpoint(), len(search.turns)
 
     def play(order: list[Candidate]) -> Steps[dict[Candidate, Why]]:

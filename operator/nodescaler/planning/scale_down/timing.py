@@ -1,7 +1,6 @@
 """Says which moves may start now: timers, cool-downs, and the budgets of nodes and pods."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from nodescaler.api.base import PAUSED, timestamp
 from nodescaler.api.disruption import Reason
@@ -39,10 +38,8 @@ class Timetable:
             )
             if why is None:
                 self._start_drain(candidate, mark.reason)
-                move = Move(
-                    mark.reason, (candidate.name,), saving=candidate.group.price, since=mark.since, due=self.now
-                )
-                cleared.append(replace(move, evictions=len(candidate.evictions)))
+                saving, evictions = candidate.group.price, len(candidate.evictions)
+                cleared.append(Move(mark.reason, (candidate.name,), {}, saving, evictions, mark.since, self.now))
                 del waiting[candidate]
         for candidate, mark in waiting.items():
             self._take(candidate.group, mark.reason)
